@@ -1,0 +1,39 @@
+// The one way in which farsync reports an error. The program turns it into an exit status, and the
+// C API into a status code.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace farsync {
+
+class Error : public std::runtime_error {
+ public:
+  enum class Cause {
+    failed = 1,       // Something went wrong while doing what was asked.
+    bad_input = 2,    // What was asked cannot be done, and nothing has changed.
+    interrupted = 3,  // The user asked to stop waiting.
+  };
+
+  Error(Cause cause, const std::string& message) : std::runtime_error(message), cause_(cause) {}
+
+  Cause cause() const { return cause_; }
+
+ private:
+  Cause cause_;
+};
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(Error::Cause::failed, fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(Error::Cause::bad_input, fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace farsync

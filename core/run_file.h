@@ -1,0 +1,86 @@
+// The run file: one training job, with every default filled in and every value checked.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/settings.h"
+#include "core/time.h"
+
+namespace farsync {
+
+enum class DeviceKind : std::uint8_t { cpu, h100, h200, cuda };
+std::string_view name_of(DeviceKind device);
+
+// A region's link to the coordinator, each way.
+struct Link {
+  std::optional<Seconds> rtt;
+  std::optional<double> bits_per_second;
+};
+
+struct RegionSettings {
+  std::string name;
+  std::string location;
+  DeviceKind device = DeviceKind::cpu;
+  int nodes = 1;
+  int ranks_per_node = 1;
+  std::map<std::string, std::string> env;
+  std::string state_dir;  // Empty if the file does not say.
+  Link link;              // The region's own keys, else [wan]'s, else what its location gives.
+  std::optional<Seconds> step_time;
+
+  int ranks() const { return nodes * ranks_per_node; }
+};
+
+struct CoordinatorSettings {
+  std::string location;
+  Seconds wait{3600};  // How long a run may make no progress.
+};
+
+struct CheckpointSettings {
+  std::variant<Seconds, std::int64_t> every = Seconds{600};  // A time, or a number of steps.
+  int keep = 3;
+  std::optional<std::int64_t> keep_every;  // In steps.
+};
+
+struct ModelSettings {
+  std::optional<std::int64_t> parameters;
+  std::optional<Seconds> step_time;
+};
+
+inline constexpr int kMaxRegions = 256;
+inline constexpr int kMaxRegionRanks = 65'536;
+
+struct RunFile {
+  std::string name;
+  std::uint64_t seed = 0;
+  SyncSettings sync;
+  OuterSettings outer;
+  CoordinatorSettings coordinator;
+  CheckpointSettings checkpoint;
+  std::vector<RegionSettings> regions;  // At least one. Their order is the order of summation.
+  Link wan;
+  ModelSettings model;
+};
+
+// Each override is a KEY=VALUE as given to `--set`. A wrong file is refused with its line, its key
+// and the reason. `source` names the text in those messages, and its stem is the default name.
+RunFile parse_run_file(std::string_view text, std::string_view source,
+                       std::span<const std::string> overrides = {});
+RunFile read_run_file(const std::filesystem::path& path,
+                      std::span<const std::string> overrides = {});
+
+// The resolved settings as a run file, which reads back as exactly the same settings.
+std::string to_toml(const RunFile& run);
+
+// The same tables as one JSON object, in seconds and bits per second.
+std::string to_json(const RunFile& run);
+
+}  // namespace farsync

@@ -1,0 +1,26 @@
+find_package(doctest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+add_library(farsync_test_support STATIC support/main.cpp)
+target_include_directories(farsync_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(farsync_test_support PUBLIC
+  FARSYNC_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+target_link_libraries(farsync_test_support PUBLIC doctest::doctest)
+
+# farsync_test(NAME SOURCES... LINK libraries...): one program of doctest cases.
+function(farsync_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK")
+  add_executable(${name}_test ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name}_test PRIVATE farsync_test_support ${arg_LINK})
+  # Tests take longer to optimise than to run.
+  target_compile_options(${name}_test PRIVATE -O1)
+  set_target_properties(${name}_test PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+add_subdirectory(core)
+add_subdirectory(compression)
+add_subdirectory(collectives)
+add_subdirectory(demo)
