@@ -11,6 +11,9 @@
 
 namespace farsync {
 
+// Packing makes codes longer by at most this much.
+inline constexpr std::size_t kPackedHeaderBytes = 3;
+
 // The size of the codes of a chunk of so many blocks, scales included.
 std::size_t codes_size(Codec codec, std::int64_t blocks);
 
@@ -18,6 +21,7 @@ std::size_t codes_size(Codec codec, std::int64_t blocks);
 Payload pack(Codec codec, std::span<const std::byte> codes);
 
 // Fails, naming the cause, unless `packed` holds the codes of just so many blocks in this codec.
+// The result may share `packed`'s memory, and is not aligned.
 Payload unpack(Codec codec, std::int64_t blocks, const Payload& packed);
 
 }  // namespace farsync

@@ -35,6 +35,7 @@ class Payload {
   bool empty() const { return size_ == 0; }
   std::span<const std::byte> bytes() const { return {data_.get(), size_}; }
   Payload first(std::size_t size) const { return {data_, bytes().first(size)}; }
+  Payload after(std::size_t size) const { return {data_, bytes().subspan(size)}; }
 
  private:
   std::shared_ptr<const std::byte> data_;
