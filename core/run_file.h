@@ -23,6 +23,8 @@ std::string_view name_of(DeviceKind device);
 struct Link {
   std::optional<Seconds> rtt;
   std::optional<double> bits_per_second;
+
+  bool operator==(const Link&) const = default;
 };
 
 struct RegionSettings {
@@ -34,25 +36,32 @@ struct RegionSettings {
   std::map<std::string, std::string> env;
   std::string state_dir;  // Empty if the file does not say.
   Link link;              // The region's own keys, else [wan]'s, else what its location gives.
-  std::optional<Seconds> step_time;
+  std::optional<Seconds> step_time;  // The region's own, else [model]'s.
 
   int ranks() const { return nodes * ranks_per_node; }
+  bool operator==(const RegionSettings&) const = default;
 };
 
 struct CoordinatorSettings {
   std::string location;
   Seconds wait{3600};  // How long a run may make no progress.
+
+  bool operator==(const CoordinatorSettings&) const = default;
 };
 
 struct CheckpointSettings {
   std::variant<Seconds, std::int64_t> every = Seconds{600};  // A time, or a number of steps.
   int keep = 3;
   std::optional<std::int64_t> keep_every;  // In steps.
+
+  bool operator==(const CheckpointSettings&) const = default;
 };
 
 struct ModelSettings {
   std::optional<std::int64_t> parameters;
   std::optional<Seconds> step_time;
+
+  bool operator==(const ModelSettings&) const = default;
 };
 
 inline constexpr int kMaxRegions = 256;
@@ -68,6 +77,8 @@ struct RunFile {
   std::vector<RegionSettings> regions;  // At least one. Their order is the order of summation.
   Link wan;
   ModelSettings model;
+
+  bool operator==(const RunFile&) const = default;
 };
 
 // Each override is a KEY=VALUE as given to `--set`. A wrong file is refused with its line, its key

@@ -18,6 +18,12 @@ constexpr std::string_view name_of(Codec codec) {
 }
 
 enum class Mode : std::uint8_t { lockstep = 0 };
+inline constexpr Mode kModes[] = {Mode::lockstep};
+
+constexpr std::string_view name_of(Mode mode) {
+  constexpr std::string_view kNames[] = {"lockstep"};
+  return kNames[static_cast<int>(mode)];
+}
 
 inline constexpr std::int64_t kMaxEvery = 1'000'000'000;
 inline constexpr int kMaxFragments = 4096;
