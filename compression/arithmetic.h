@@ -98,12 +98,14 @@ constexpr std::uint32_t bound_of(Scale scale, int levels) {
   return magnitude_of(from_level(levels, levels, step_of(scale)));
 }
 
-// A block's hash starts from Σ bits·key over its values, in 64 bits. The keys are distinct and not
-// zero, so no change of one value, swap of two, or flip of two signs leaves that sum as it was.
-constexpr std::uint32_t value_key(int index_in_block) { return scramble(index_in_block + 1) >> 32; }
+// A block's hash starts from Σ bits·key over its values, in 64 bits. The keys are distinct and
+// odd, so no change of one value, swap of two, or flip of two signs leaves that sum as it was.
+constexpr std::uint32_t value_key(int index_in_block) {
+  return Random(index_in_block).bits() >> 32 | 1;
+}
 
 constexpr std::uint64_t block_hash(std::uint64_t keyed_sum, std::int64_t block_in_layout) {
-  return scramble(keyed_sum + scramble(block_in_layout + 1));
+  return scramble(keyed_sum + Random(block_in_layout).bits());
 }
 
 }  // namespace farsync::arithmetic

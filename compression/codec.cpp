@@ -25,7 +25,7 @@ struct Header {
 static_assert(sizeof(Header) == kPackedHeaderBytes);
 
 // The mantissas of dense fp32 values are noise, on which zstd spends much to gain little. It gains
-// on zeros, repeats, and values that came from a narrower type, so a sample counts those.
+// on zeros, repeats, and values with half a mantissa or less, so a sample counts those.
 bool fp32_may_shrink(std::span<const std::byte> codes) {
   const std::int64_t values = std::ssize(codes) / 4;
   const std::int64_t stride = (values / kBlockValues) | 1;  // Odd, to visit all parts of a block.
@@ -33,7 +33,7 @@ bool fp32_may_shrink(std::span<const std::byte> codes) {
   int plain = 0;
   for (std::int64_t i = 1; i < values; i += stride, ++sampled) {
     const auto bits = load_at<std::uint32_t>(codes.data(), i);
-    plain += (bits & 0xff) == 0 || bits == load_at<std::uint32_t>(codes.data(), i - 1);
+    plain += (bits & 0xfff) == 0 || bits == load_at<std::uint32_t>(codes.data(), i - 1);
   }
   return 8 * plain >= sampled;
 }

@@ -10,7 +10,10 @@
 namespace farsync {
 namespace {
 
-void check_type(const Buffer& weights) {
+void check_piece(const Buffer& weights) {
+  if (weights.data == nullptr && weights.count > 0) {
+    fail("a piece of {} weights has no memory", weights.count);
+  }
   if (weights.type != DType::f32 && weights.type != DType::bf16 && weights.type != DType::f16) {
     fail("weights of type {} cannot be synchronised: use f32, bf16 or f16", name_of(weights.type));
   }
@@ -25,10 +28,10 @@ class Fit {
     }
   }
 
-  void weights(const ChunkWeights& pieces) const {
+  void weights(const ChunkWeights& pieces, bool may_be_absent = false) const {
     std::int64_t blocks = 0;
     for (const Buffer& piece : pieces) {
-      if (piece.data != nullptr) check_type(piece);
+      if (piece.data != nullptr || !may_be_absent) check_piece(piece);
       blocks += blocks_for(piece.count);
     }
     check("blocks of weights", blocks, blocks_);
@@ -84,7 +87,7 @@ Completion HostKernels::offer(std::span<const OfferTask> tasks, float feedback) 
 Completion HostKernels::adopt(std::span<const AdoptTask> tasks, float mix) const {
   for (const AdoptTask& task : tasks) {
     const Fit fit(task.anchor);
-    fit.weights(task.weights);
+    fit.weights(task.weights, /*may_be_absent=*/true);
     if (!task.codes.empty()) fit.codes(task.codec, task.codes);
   }
   const StandardFloatMode mode;
@@ -93,7 +96,7 @@ Completion HostKernels::adopt(std::span<const AdoptTask> tasks, float mix) const
 }
 
 Completion HostKernels::mix(std::span<const MixTask> tasks, float mix) const {
-  for (const MixTask& task : tasks) check_type(task.weights);
+  for (const MixTask& task : tasks) check_piece(task.weights);
   const StandardFloatMode mode;
   for (const MixTask& task : tasks) mix_run(task, mix);
   return {};

@@ -1,0 +1,38 @@
+// How fast one thread takes a model through each pass of each codec, beside the speed of memory.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/settings.h"
+
+namespace farsync::bench {
+
+inline constexpr std::int64_t kDefaultCodecValues = std::int64_t{64} << 20;
+inline constexpr std::int64_t kMaxCodecValues = std::int64_t{256} << 20;
+
+// Speeds are in GB of fp32 parameters a second of the thread's time, whatever else a pass reads and
+// writes.
+struct CodecResults {
+  struct Row {
+    Codec codec;
+    double offer;           // Before zstd.
+    double pack;            // With zstd, where it pays.
+    double unpack;          // Next to free for a chunk that went raw.
+    double merge;           // Of two offers, with momentum and the digest.
+    double adopt;           // With the digest and the mix.
+    double bits_per_value;  // Packed, with scales and headers.
+  };
+
+  std::int64_t values;  // Rounded up to whole blocks.
+  std::string instruction_set;
+  double read_only;  // A loop that reads the weights and the anchor, and does nothing with them.
+  std::vector<Row> codecs;
+};
+
+// Measures on Gaussian deltas of fp32 weights, in 28 bytes of memory a value. The passes take
+// turns, and each reports its best, so their ratios hold on a busy machine.
+CodecResults measure_codecs(std::int64_t values = kDefaultCodecValues);
+
+}  // namespace farsync::bench

@@ -1,0 +1,132 @@
+// The steps that the passes take on one block: encoding, decoding and hashing. A block is 1 KiB, so
+// from one step to the next it stays in the nearest cache.
+//
+// Highway includes this once for each instruction set, hence the guard that toggles.
+#if defined(FARSYNC_SIMD_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FARSYNC_SIMD_BLOCKS_INL_H
+#undef FARSYNC_SIMD_BLOCKS_INL_H
+#else
+#define FARSYNC_SIMD_BLOCKS_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstring>
+
+#include "compression/codes.h"
+#include "compression/simd_values-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace farsync::HWY_NAMESPACE {
+
+inline constexpr int kLineBytes = 64;
+
+// Calls `action` with the index of each vector's first value.
+template <int kValues = kBlockValues, class Action>
+HWY_INLINE void for_vectors(const Action& action) {
+  const int lanes = static_cast<int>(Lanes(kF32));
+#pragma GCC unroll 4
+  for (int i = 0; i < kValues; i += lanes) action(i);
+}
+
+// Asks for value i of a block that is soon to come, so that memory works while this one is encoded.
+// A prefetch is only a hint: past the array's end it reads nothing and cannot fault.
+template <int kValueBytes = sizeof(float)>
+HWY_INLINE void fetch_ahead(const void* block, int i) {
+  constexpr int kBlocksAhead = 2;
+  hwy::Prefetch(static_cast<const std::byte*>(block) +
+                (kBlocksAhead * kBlockValues + i) * kValueBytes);
+}
+
+template <class Type>
+HWY_INLINE Bits largest_by_lane(const void* values, Bits largest) {
+  for_vectors([&](int i)
+                  HWY_ATTR { largest = Max(largest, magnitudes_of(Type::read(values, i))); });
+  return largest;
+}
+
+HWY_INLINE std::uint32_t largest_lane(Bits bits) { return GetLane(MaxOfLanes(kU32, bits)); }
+
+HWY_INLINE void encode_levels(const float* x, Codes<std::byte> codes, std::int64_t block) {
+  std::byte* const out = codes.values(block);
+  const Scale scale = scale_for(largest_lane(largest_by_lane<F32>(x, Zero(kU32))), codes.levels());
+  codes.set_scale(block, scale);
+  if (!has_levels(scale)) {
+    std::memset(out, 0, format_of(codes.codec()).value_bytes());
+    return;
+  }
+  const float inverse_step = 1 / step_of(scale);
+  const auto levels = [=](int i) HWY_ATTR {
+    return BitCast(kU32, Add(times(inverse_step, F32::read(x, i)), Set(kF32, kRounder)));
+  };
+  if (codes.codec() == Codec::int8) {
+    for_vectors([=](int i) HWY_ATTR { store(TruncateTo(kU8, levels(i)), out, i); });
+  } else {
+    for_vectors<kHalfBlock>([=](int i) HWY_ATTR {
+      const Bits pairs = Or(And(levels(i), splat(0xf)), hn::ShiftLeft<4>(levels(i + kHalfBlock)));
+      store(TruncateTo(kU8, pairs), out, i);
+    });
+  }
+}
+
+HWY_INLINE void encode(const float* x, Codes<std::byte> codes, std::int64_t block) {
+  std::byte* const out = codes.values(block);
+  switch (codes.codec()) {
+    case Codec::fp32:
+      return for_vectors([=](int i) HWY_ATTR { store(with_one_nan(F32::read(x, i)), out, i); });
+    case Codec::bf16:
+      return for_vectors([=](int i) HWY_ATTR { Bf16::write(F32::read(x, i), out, i); });
+    case Codec::int8:
+    case Codec::int4: return encode_levels(x, codes, block);
+  }
+}
+
+// Calls `use(i, values)` once for each vector of a block, in no particular order.
+template <class Byte, class Use>
+HWY_INLINE void decode(Codes<Byte> codes, std::int64_t block, const Use& use) {
+  const std::byte* const in = codes.values(block);
+  const float step = codes.levels() > 0 ? step_of(codes.scale(block)) : 0;
+  const int lowest = -codes.levels();
+  const auto bytes = [=](int i) HWY_ATTR { return PromoteTo(kI32, load(kI8, in, i)); };
+  const auto values = [=](Ints levels) HWY_ATTR {
+    return times(step, ConvertTo(kF32, Max(levels, Set(kI32, lowest))));
+  };
+  switch (codes.codec()) {
+    case Codec::fp32: return for_vectors([&](int i) HWY_ATTR { use(i, F32::read(in, i)); });
+    case Codec::bf16: return for_vectors([&](int i) HWY_ATTR { use(i, Bf16::read(in, i)); });
+    case Codec::int8: return for_vectors([&](int i) HWY_ATTR { use(i, values(bytes(i))); });
+    case Codec::int4:
+      return for_vectors<kHalfBlock>([&](int i) HWY_ATTR {
+        const Ints pairs = bytes(i);
+        use(i, values(hn::ShiftRight<28>(hn::ShiftLeft<28>(pairs))));
+        use(i + kHalfBlock, values(hn::ShiftRight<4>(pairs)));
+      });
+  }
+}
+
+alignas(kLineBytes) inline constexpr auto kValueKeys = [] {
+  std::array<std::uint32_t, kBlockValues> keys{};
+  for (int i = 0; i < kBlockValues; ++i) keys[i] = value_key(i);
+  return keys;
+}();
+
+HWY_INLINE Digest hash(const float* anchor, std::int64_t block_in_layout) {
+  const hn::RepartitionToWide<decltype(kU32)> wide;
+  const auto odd_lanes = [=](Bits bits) HWY_ATTR {
+    return BitCast(kU32, hn::ShiftRight<32>(BitCast(wide, bits)));
+  };
+  auto sums = Zero(wide);
+  for_vectors([&](int i) HWY_ATTR {
+    const Bits bits = load(kU32, anchor, i);
+    const Bits keys = load(kU32, kValueKeys.data(), i);
+    sums = Add(sums, Add(MulEven(bits, keys), MulEven(odd_lanes(bits), odd_lanes(keys))));
+  });
+  return block_hash(GetLane(SumOfLanes(wide, sums)), block_in_layout);
+}
+
+}  // namespace farsync::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
