@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <charconv>
 #include <cstdint>
 #include <cstdio>
 #include <farsync.hpp>
@@ -88,6 +89,20 @@ void run(const Options& options) {
   }
 }
 
+// Left to itself, CLI11 wraps -1 around, and reads 010 as octal.
+CLI::Validator whole_number(std::uint64_t least, std::uint64_t most) {
+  const auto rewrite = [=](std::string& text) {
+    std::uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc{} || *end != '\0' || value < least || value > most) {
+      return fmt::format("`{}` is not a whole number from {} to {}", text, least, most);
+    }
+    text = std::to_string(value);
+    return std::string();
+  };
+  return {rewrite, ""};
+}
+
 int report(const std::exception& error, int status) {
   fmt::print(stderr, "farsync-demo-trainer: {}\n", error.what());
   return status;
@@ -103,9 +118,10 @@ int main(int argc, char** argv) {
   app.add_option("--text", options.text, "The file to train on, instead of the built-in text");
   app.add_option("--steps", options.steps, "How long to train")
       ->capture_default_str()
-      ->check(CLI::Range(std::int64_t{1}, kMaxSteps));
+      ->transform(whole_number(1, kMaxSteps));
   app.add_option("--seed", options.seed, "Chooses the first weights, the batches and the sample")
-      ->capture_default_str();
+      ->capture_default_str()
+      ->transform(whole_number(0, UINT64_MAX));
   app.add_option("--result", options.result, "Write the loss and the sample to this file, as JSON");
   try {
     require_processor();
