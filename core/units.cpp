@@ -88,6 +88,7 @@ class Scanner {
   Wide amount() {
     const auto value = number<Wide>();
     if (value < 0) refuse("{} is negative", in_quotes(text_));
+    if (value > std::numeric_limits<double>::max()) reject();
     return value;
   }
 
@@ -139,7 +140,7 @@ std::string three_digits(double value, std::span<const Unit> units, std::string_
 
 // `value` in `unit` with the fewest digits that read back as it, or "" if `most` are too few.
 std::string exact_in(const Unit& unit, double value, int most) {
-  for (int digits = 3; digits <= most; ++digits) {
+  for (int digits = std::min(6, most); digits <= most; ++digits) {
     const std::string number = fmt::format("{:.{}g}", value / unit.size, digits);
     if (static_cast<double>(Scanner(number, "a number").amount() * unit.size) == value) {
       return number + std::string(unit.symbol);
@@ -183,8 +184,9 @@ double parse_bandwidth(std::string_view text) {
   if (!scanner.done()) scanner.reject();
   if (name.empty()) {
     if (amount == 0) return 0;
-    refuse(R"({0} needs a unit: write "{0}bit/s", "{0}Mbit/s" or "{0}Gbit/s")",
-           static_cast<double>(amount));
+    const auto bare = static_cast<double>(amount);
+    if (bare < 1e6) refuse(R"({0} needs a unit: write "{0}Mbit/s" or "{0}Gbit/s")", bare);
+    refuse(R"({} needs a unit: write "{}" if it is bits a second)", bare, exact_bandwidth(bare));
   }
 
   const std::string_view rate = take_suffix(name, {"/second", "/sec", "/s", "ps"});

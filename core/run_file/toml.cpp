@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <span>
 #include <sstream>
 
 #include "core/error.h"
@@ -15,7 +16,7 @@ namespace {
 constexpr auto kNowhere = std::string_view::npos;
 constexpr std::string_view kNoBreakSpace = "\u00a0";
 constexpr int kMaxKeyParts = 8;
-constexpr int kMaxEntries = 50'000;
+constexpr int kMaxEntries = 20'000;
 
 std::vector<std::string_view> lines_of(std::string_view text) {
   std::vector<std::string_view> lines;
@@ -53,6 +54,8 @@ std::string likely_fix(std::string_view line) {
   if (has("\u201c") || has("\u201d") || has("\u2018") || has("\u2019")) {
     return "use straight quotes (\"), not curly ones";
   }
+  if (has("\r")) return "save the file with LF or CRLF line ends";
+  if (line.starts_with("```")) return "remove this Markdown fence";
   if (line.starts_with(';') || line.starts_with("//")) return "start a comment with #";
   if (line.starts_with('[')) return "start a table like [sync], and each region with [[region]]";
   const std::size_t equals = line.find('=');
@@ -63,8 +66,10 @@ std::string likely_fix(std::string_view line) {
   value = trim(value.substr(0, value.find(" #")));
   if (!is_bare_key(key)) return "";
   if (value.empty()) return "give it a value, or leave it out";
-  if (value.starts_with('{')) return R"(write it on one line, like { A = "x", B = "y" })";
+  if (value.starts_with('{'))
+    return R"(write it on one line, with text in quotes, like { A = "x", B = "y" })";
   if (has("\\") && has("\"")) return "put text with backslashes in single quotes";
+  if (std::ranges::count(line, '"') % 2 == 1) return "close the quotes";
   if (value.ends_with(',') || value.ends_with(';')) {
     return fmt::format("remove the \"{}\" at its end", value.back());
   }
