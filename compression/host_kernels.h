@@ -40,7 +40,7 @@ class HostKernels : public Kernels {
   float inspect(Codec codec, std::span<const std::byte> codes) const final;
 
  private:
-  // Each gets a checked task, in the standard mode.
+  // Each gets a checked task, in the standard mode. `capture_piece` may write to the padding.
   virtual void capture_piece(const Buffer& weights, float* anchor) const = 0;
   virtual void offer_chunk(const OfferTask& task, float feedback) const = 0;
   virtual Digest adopt_chunk(const AdoptTask& task, float mix) const = 0;

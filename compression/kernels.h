@@ -3,6 +3,9 @@
 // Every implementation gives the bits of the scalar reference, whatever the calling thread's
 // floating-point mode: that is what keeps one anchor across different machines. In the formulas w
 // is a region's weights, g the anchor, e and o the residuals, and m the outer momentum.
+//
+// Anchors, residuals and momentum are whole blocks. Weights and codes need not be aligned. A task
+// whose parts differ in size fails before anything is written.
 #pragma once
 
 #include <cstddef>
@@ -43,8 +46,8 @@ struct AdoptTask {
   std::span<const std::byte> codes;  // Empty for an empty update, which leaves g as it is.
   std::span<float> anchor;
   std::int64_t first_block;
-  ChunkWeights weights;  // A piece whose `data` is null is not mixed here.
-  Digest* digest;
+  ChunkWeights weights;  // All of them. One whose `data` is null is not mixed here.
+  Digest* digest;        // Overwritten, not added to.
 };
 
 // w = g + α·(w − g), on any run of values: the second half of an adoption, for weights whose anchor
@@ -56,7 +59,8 @@ struct MixTask {
 
 // d = Σ share·decode(offer), summed in order. Then m = μ·m + d and u = η·(d + μ·m), or u = d where
 // there is no momentum buffer; u = u + β·o; update = encode(u); o = u − decode(update);
-// g = g + decode(update).
+// g = g + decode(update). Finite offers near fp32's limit can still overflow, so the caller bounds
+// them with `inspect` first.
 struct MergeTask {
   struct Offer {
     std::span<const std::byte> codes;
@@ -88,7 +92,8 @@ class Kernels {
   virtual Digest digest(std::span<const float> anchor, std::int64_t first_block) const = 0;
 
   // A bound on the magnitude of what any bytes at all decode to as codes, and infinity if any of it
-  // is not finite. For codes that `offer` made, it is the largest magnitude.
+  // is not finite. For codes that `offer` made, it is the largest magnitude. Of int8 and int4
+  // it reads the scales alone.
   virtual float inspect(Codec codec, std::span<const std::byte> codes) const = 0;
 };
 

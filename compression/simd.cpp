@@ -13,7 +13,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#if HWY_TARGET == HWY_SCALAR
+#if HWY_TARGET == HWY_SCALAR  // A processor with no vectors that Highway can use.
 
 namespace farsync::HWY_NAMESPACE {
 const Kernels& kernels() { return reference_kernels(); }
@@ -62,14 +62,17 @@ void widen(DType type, const void* w, float* g) {
   });
 }
 
-// x = w − g
-void subtract(DType type, const void* w, const float* g, float* x) {
-  with_type(type, [=]<class Type>(Type) HWY_ATTR {
-    for_vectors([=](int i) HWY_ATTR {
+// x = w − g. Returns its largest magnitudes, by lane.
+Bits subtract(DType type, const void* w, const float* g, float* x) {
+  return with_type(type, [=]<class Type>(Type) HWY_ATTR {
+    Bits largest = Zero(kU32);
+    for_vectors([&](int i) HWY_ATTR {
       fetch_ahead<Type::kBytes>(w, i);
-      fetch_ahead(g, i);
-      store(Sub(Type::read(w, i), Type::rounded(F32::read(g, i))), x, i);
+      const Floats delta = Sub(Type::read(w, i), Type::rounded(F32::read(g, i)));
+      store(delta, x, i);
+      largest = Max(largest, magnitudes_of(delta));
     });
+    return largest;
   });
 }
 
@@ -137,8 +140,11 @@ class Simd final : public HostKernels {
     for (std::int64_t block = 0; block < blocks_for(piece.count); ++block) {
       const Weights w(piece, block);
       float* const g = anchor + block * kBlockValues;
-      w.whole() ? widen(w.type, w.data, g)
-                : widen(w.type, Block::padded(w.data, w.bytes()).values, g);
+      if (w.whole()) {
+        widen(w.type, w.data, g);
+      } else {
+        widen(w.type, Block::padded(w.data, w.bytes()).values, g);
+      }
     }
   }
 
@@ -149,17 +155,20 @@ class Simd final : public HostKernels {
       for (std::int64_t in_piece = 0; in_piece < blocks_for(piece.count); ++in_piece, ++block) {
         const Weights w(piece, in_piece);
         const std::int64_t at = block * kBlockValues;
+        const float* const g = &task.anchor[at];
         Block x;
-        if (w.whole()) {
-          subtract(w.type, w.data, &task.anchor[at], x.values);
-        } else {
-          subtract(w.type, Block::padded(w.data, w.bytes()).values, &task.anchor[at], x.values);
+        Bits largest = w.whole()
+                           ? subtract(w.type, w.data, g, x.values)
+                           : subtract(w.type, Block::padded(w.data, w.bytes()).values, g, x.values);
+        if (!task.residual.empty() || !w.whole()) {
+          if (!task.residual.empty()) feed_back(feedback, &task.residual[at], x.values);
+          std::fill(x.values + w.count, std::end(x.values), 0.0F);
+          largest = largest_by_lane<F32>(x.values);
         }
-        if (!task.residual.empty()) feed_back(feedback, &task.residual[at], x.values);
-        std::fill(x.values + w.count, std::end(x.values), 0.0F);
-        encode(x.values, codes, block);
-        if (!task.next_residual.empty())
+        encode(x.values, largest, codes, block, g);
+        if (!task.next_residual.empty()) {
           keep_residual(x.values, codes, block, &task.next_residual[at]);
+        }
       }
     }
   }
@@ -194,15 +203,15 @@ class Simd final : public HostKernels {
     Digest digest = 0;
     for (std::int64_t block = 0; block < update.blocks(); ++block) {
       const std::int64_t at = block * kBlockValues;
-      Block u;
-      for_vectors([&](int i) HWY_ATTR { store(Zero(kF32), u.values, i); });
+      Block u{};
       for (std::size_t i = 0; i < offers.size(); ++i) {
         accumulate(task.offers[i].share, offers[i], block, u.values);
       }
-      if (!task.momentum.empty())
+      if (!task.momentum.empty()) {
         nesterov(task.lr, task.momentum_decay, &task.momentum[at], u.values);
+      }
       if (!task.residual.empty()) feed_back(task.feedback, &task.residual[at], u.values);
-      encode(u.values, update, block);
+      encode(u.values, largest_by_lane<F32>(u.values), update, block, &task.anchor[at]);
       if (!task.residual.empty()) keep_residual(u.values, update, block, &task.residual[at]);
       advance(sent, block, &task.anchor[at]);
       digest += hash(&task.anchor[at], task.first_block + block);
@@ -228,8 +237,9 @@ class Simd final : public HostKernels {
     }
     Bits largest = Zero(kU32);
     for (std::int64_t block = 0; block < codes.blocks(); ++block) {
-      largest = codes.codec() == Codec::fp32 ? largest_by_lane<F32>(codes.values(block), largest)
-                                             : largest_by_lane<Bf16>(codes.values(block), largest);
+      const std::byte* const values = codes.values(block);
+      largest = Max(largest, codes.codec() == Codec::fp32 ? largest_by_lane<F32>(values)
+                                                          : largest_by_lane<Bf16>(values));
     }
     return largest_lane(largest);
   }

@@ -31,7 +31,7 @@ HWY_INLINE void for_vectors(const Action& action) {
   for (int i = 0; i < kValues; i += lanes) action(i);
 }
 
-// Asks for value i of a block that is soon to come, so that memory works while this one is encoded.
+// Asks for value i of a block that is soon to come, so that memory works while this one is in hand.
 // A prefetch is only a hint: past the array's end it reads nothing and cannot fault.
 template <int kValueBytes = sizeof(float)>
 HWY_INLINE void fetch_ahead(const void* block, int i) {
@@ -41,7 +41,8 @@ HWY_INLINE void fetch_ahead(const void* block, int i) {
 }
 
 template <class Type>
-HWY_INLINE Bits largest_by_lane(const void* values, Bits largest) {
+HWY_INLINE Bits largest_by_lane(const void* values) {
+  Bits largest = Zero(kU32);
   for_vectors([&](int i)
                   HWY_ATTR { largest = Max(largest, magnitudes_of(Type::read(values, i))); });
   return largest;
@@ -49,37 +50,42 @@ HWY_INLINE Bits largest_by_lane(const void* values, Bits largest) {
 
 HWY_INLINE std::uint32_t largest_lane(Bits bits) { return GetLane(MaxOfLanes(kU32, bits)); }
 
-HWY_INLINE void encode_levels(const float* x, Codes<std::byte> codes, std::int64_t block) {
+// `largest` is what `largest_by_lane` gives for x. Encoding needs nothing from memory, so it is the
+// time to fetch what follows `anchor`, the block that x belongs to.
+HWY_INLINE void encode(const float* x, Bits largest, Codes<std::byte> codes, std::int64_t block,
+                       const float* anchor) {
   std::byte* const out = codes.values(block);
-  const Scale scale = scale_for(largest_lane(largest_by_lane<F32>(x, Zero(kU32))), codes.levels());
-  codes.set_scale(block, scale);
-  if (!has_levels(scale)) {
-    std::memset(out, 0, format_of(codes.codec()).value_bytes());
-    return;
+  float inverse_step = 0;
+  if (codes.levels() > 0) {
+    const Scale scale = scale_for(largest_lane(largest), codes.levels());
+    codes.set_scale(block, scale);
+    if (!has_levels(scale)) {
+      std::memset(out, 0, format_of(codes.codec()).value_bytes());
+      return;
+    }
+    inverse_step = 1 / step_of(scale);
   }
-  const float inverse_step = 1 / step_of(scale);
-  const auto levels = [=](int i) HWY_ATTR {
-    return BitCast(kU32, Add(times(inverse_step, F32::read(x, i)), Set(kF32, kRounder)));
+  const auto values = [=](int i) HWY_ATTR {
+    fetch_ahead(anchor, i);
+    return F32::read(x, i);
   };
-  if (codes.codec() == Codec::int8) {
-    for_vectors([=](int i) HWY_ATTR { store(TruncateTo(kU8, levels(i)), out, i); });
-  } else {
-    for_vectors<kHalfBlock>([=](int i) HWY_ATTR {
-      const Bits pairs = Or(And(levels(i), splat(0xf)), hn::ShiftLeft<4>(levels(i + kHalfBlock)));
-      store(TruncateTo(kU8, pairs), out, i);
-    });
-  }
-}
-
-HWY_INLINE void encode(const float* x, Codes<std::byte> codes, std::int64_t block) {
-  std::byte* const out = codes.values(block);
+  const auto levels = [=](Floats floats) HWY_ATTR {
+    return BitCast(kU32, Add(times(inverse_step, floats), Set(kF32, kRounder)));
+  };
   switch (codes.codec()) {
     case Codec::fp32:
-      return for_vectors([=](int i) HWY_ATTR { store(with_one_nan(F32::read(x, i)), out, i); });
-    case Codec::bf16:
-      return for_vectors([=](int i) HWY_ATTR { Bf16::write(F32::read(x, i), out, i); });
+      return for_vectors([=](int i) HWY_ATTR { store(with_one_nan(values(i)), out, i); });
+    case Codec::bf16: return for_vectors([=](int i) HWY_ATTR { Bf16::write(values(i), out, i); });
     case Codec::int8:
-    case Codec::int4: return encode_levels(x, codes, block);
+      return for_vectors([=](int i)
+                             HWY_ATTR { store(TruncateTo(kU8, levels(values(i))), out, i); });
+    case Codec::int4:
+      return for_vectors<kHalfBlock>([=](int i) HWY_ATTR {
+        fetch_ahead(anchor, 2 * i);
+        const Bits low = And(levels(F32::read(x, i)), splat(0xf));
+        const Bits high = hn::ShiftLeft<4>(levels(F32::read(x, i + kHalfBlock)));
+        store(TruncateTo(kU8, Or(low, high)), out, i);
+      });
   }
 }
 

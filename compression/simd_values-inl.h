@@ -118,7 +118,7 @@ using F16 = Half<narrow_f16, widen_f16>;
 
 // Calls `action` with an object of the struct above that stands for `type`.
 template <class Action>
-HWY_INLINE void with_type(DType type, const Action& action) {
+HWY_INLINE auto with_type(DType type, const Action& action) {
   switch (type) {
     case DType::bf16: return action(Bf16());
     case DType::f16: return action(F16());

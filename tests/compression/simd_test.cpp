@@ -25,6 +25,7 @@ std::map<std::string, const Kernels*> kernels_by_target() {
   std::map<std::string, const Kernels*> kernels;
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
+    for (const auto& other : kernels) REQUIRE(other.second != &simd_kernels());
     kernels[hwy::TargetName(target)] = &simd_kernels();
   }
   hwy::SetSupportedTargetsForTest(0);
