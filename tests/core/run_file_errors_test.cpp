@@ -18,10 +18,10 @@ void check_refusal(const Case& wrong, const auto& action) {
     action();
     FAIL_CHECK("accepted: ", wrong.input.substr(0, 200));
   } catch (const Error& error) {
-    const std::string message = error.what();
+    const std::string_view message = error.what();
     CHECK(error.cause() == Error::Cause::bad_input);
-    CHECK(message.substr(0, wrong.start.size()) == wrong.start);
-    CHECK_CONTAINS(message, wrong.reason);
+    CHECK(std::string(message.substr(0, wrong.start.size())) == wrong.start);
+    CHECK_CONTAINS(message, wrong.reason.c_str());
   }
 }
 

@@ -30,7 +30,7 @@ TEST_CASE("durations are read as people write them") {
                                                    {"2 Days", 172'800},
                                                    {"0", 0},
                                                    {"3650d", 315'360'000}}) {
-    CHECK_MESSAGE(parse_duration(text).count() == seconds, text);
+    CHECK(parse_duration(text).count() == seconds);
   }
 }
 
@@ -49,7 +49,7 @@ TEST_CASE("bandwidths are read as people write them") {
                                                 {"3 Mbytes/s", 24e6},
                                                 {"1e9 bps", 1e9},
                                                 {"0", 0}}) {
-    CHECK_MESSAGE(parse_bandwidth(text) == bits, text);
+    CHECK(parse_bandwidth(text) == bits);
   }
 }
 
@@ -61,7 +61,7 @@ TEST_CASE("counts are read as people write them") {
                                                        {"111K", 111'000},
                                                        {"1e9", 1'000'000'000},
                                                        {"124_439_808", 124'439'808}}) {
-    CHECK_MESSAGE(parse_count(text) == count, text);
+    CHECK(parse_count(text) == count);
   }
 }
 
