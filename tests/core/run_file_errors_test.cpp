@@ -21,7 +21,7 @@ void check_refusal(const Case& wrong, const auto& action) {
     const std::string_view message = error.what();
     CHECK(error.cause() == Error::Cause::bad_input);
     CHECK(std::string(message.substr(0, wrong.start.size())) == wrong.start);
-    CHECK_CONTAINS(message, wrong.reason.c_str());
+    CHECK_CONTAINS(message, std::string_view(wrong.reason));
   }
 }
 
