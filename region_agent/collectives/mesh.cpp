@@ -1,12 +1,9 @@
 #include "region_agent/collectives/mesh.h"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
-
-#include "core/error.h"
-#include "core/units.h"
 
 namespace farsync::collectives {
 namespace {
@@ -18,15 +15,6 @@ constexpr std::size_t kLargestScratch = 64 << 20;
 // A peer that has a core of its own answers within the spin, which is shorter than a wake-up.
 constexpr Seconds kSpin{20e-6};
 constexpr Seconds kWatchInterval{0.01};
-constexpr Seconds kLinger{0.03};
-constexpr std::size_t kMaxReasonBytes = 4000;
-
-std::string name_ranks(std::span<const int> ranks) {
-  constexpr std::size_t kMost = 16;
-  const auto named = ranks.first(std::min(ranks.size(), kMost));
-  return fmt::format("rank{} {}{}", ranks.size() == 1 ? "" : "s", fmt::join(named, ", "),
-                     ranks.size() > kMost ? fmt::format(" and {} more", ranks.size() - kMost) : "");
-}
 
 }  // namespace
 
@@ -88,42 +76,6 @@ void Mesh::tend() {
   check_peers();
 }
 
-void Mesh::close(const std::string& reason) {
-  if (!port_) return;
-  const std::string text =
-      verdict_.empty() ? fmt::format("rank {} gave up: {}", rank_, reason) : verdict_;
-  try {
-    port_->progress();  // To connect to whoever has just begun to wait for us.
-    for (const int peer : port_->connected()) {
-      if (peers_[peer].loss.empty()) {
-        port_->tell(peer, header(Purpose::farewell), text.substr(0, kMaxReasonBytes));
-      }
-    }
-    linger();
-  } catch (const Error&) {  // The peers will lose their connections instead.
-  }
-  port_.reset();
-  early_.clear();
-  scratch_.reset();
-}
-
-// A partner that is still writing to a socket when it closes may never read the farewell. So
-// partners get a moment to answer with their own.
-void Mesh::linger() {
-  const auto is_there = [&](int peer) { return peers_[peer].loss.empty(); };
-  const Time end = monotonic_now() + kLinger;
-  while (monotonic_now() < end) {
-    const PortEvents& events = port_->progress();
-    for (const Arrival& arrival : events.arrivals) {
-      if (arrival.header.purpose == Purpose::farewell) lose(arrival.header.sender, "it answered");
-    }
-    for (const Loss& loss : events.losses) lose(loss.peer, loss.reason);
-    if (!events.idle) continue;
-    if (!port_->is_telling() && std::ranges::none_of(partners_, is_there)) return;
-    port_->sleep(end - monotonic_now());
-  }
-}
-
 Header Mesh::header(Purpose purpose) const {
   const Signature signature = running_.value_or(Signature{});
   return {.operation = operation_,
@@ -177,10 +129,7 @@ void Mesh::accept(Arrival& arrival) {
   if (theirs.purpose == Purpose::waiting) {
     peers_[theirs.sender].said_waiting = monotonic_now();
   } else if (theirs.purpose == Purpose::farewell) {
-    lose(theirs.sender, arrival.bytes);
-    if (!farewell_ || theirs.operation < farewell_->operation) {
-      farewell_ = {theirs.operation, arrival.bytes};
-    }
+    note_farewell(arrival);
   } else {
     check_agreement(theirs);
     const Key key{theirs.sender, theirs.sequence};
@@ -189,39 +138,6 @@ void Mesh::accept(Arrival& arrival) {
     } else {
       early_.emplace(key, std::move(arrival));
     }
-  }
-}
-
-void Mesh::check_agreement(const Header& theirs) {
-  if (theirs.operation < operation_ && peers_[theirs.sender].loss.empty()) {
-    give_up(
-        fmt::format("the ranks disagree about operation {}: rank {} is in {} with rank {}, "
-                    "which has gone on without it",
-                    theirs.operation, theirs.sender, describe(theirs.signature()), rank_));
-  }
-  if (theirs.operation == operation_ && running_ && theirs.signature() != *running_) {
-    disagree(fmt::format("rank {} is in {}, and rank {} in {}", rank_, describe(*running_),
-                         theirs.sender, describe(theirs.signature())));
-  }
-}
-
-void Mesh::check_early() {
-  for (const auto& [key, arrival] : early_) check_agreement(arrival.header);
-}
-
-void Mesh::lose(int peer, const std::string& reason) {
-  if (!peers_[peer].loss.empty()) return;
-  peers_[peer].loss = reason;
-  lost_.push_back(peer);
-}
-
-void Mesh::check_peers() {
-  if (farewell_ && farewell_->operation <= operation_) give_up(farewell_->reason);
-  for (const int rank : lost_) {
-    Peer& peer = peers_[rank];
-    if (!peer.is_partner) continue;
-    if (purpose_ == Purpose::data) give_up(peer.loss);
-    pending_ -= std::exchange(peer.pending, 0);
   }
 }
 
@@ -261,29 +177,6 @@ void Mesh::await() {
     if (now - advanced > deadline_) time_out(advanced, now);
     port_->sleep(kWatchInterval);
   }
-}
-
-// A rank that says it is waiting is not to blame. It will soon time out and tell us who is.
-void Mesh::time_out(Time since, Time now) {
-  const bool is_patient = now - since < 1.5 * deadline_;
-  std::vector<int> late;
-  for (int rank = 0; rank < ranks(); ++rank) {
-    const Peer& peer = peers_[rank];
-    if (peer.pending > 0 && !(is_patient && peer.said_waiting > since)) late.push_back(rank);
-  }
-  if (late.empty()) return;
-  give_up(fmt::format("rank {} waited {} for {} in operation {}, {}", rank_,
-                      format_duration(deadline_), name_ranks(late), operation_,
-                      describe(*running_)));
-}
-
-void Mesh::disagree(const std::string& details) {
-  give_up(fmt::format("the ranks disagree about operation {}: {}", operation_, details));
-}
-
-void Mesh::give_up(const std::string& reason) {
-  verdict_ = reason;
-  fail("{}", reason);
 }
 
 }  // namespace farsync::collectives

@@ -89,15 +89,20 @@ class Mesh {
   void add_pending(int peer);
   void match(const Arrival& arrival, std::span<std::byte> bytes);
   void accept(Arrival& arrival);
+  bool progress();
+  void await();
+
+  bool is_given_up() const { return farewell_ && farewell_->operation <= operation_; }
   void check_agreement(const Header& theirs);
   void check_early();
   void check_peers();
   void time_out(Time since, Time now);
+  void note_farewell(const Arrival& arrival);
   void lose(int peer, const std::string& reason);
-  bool progress();
-  void await();
-  void linger();
+  [[noreturn]] void give_up_on_losses();
   [[noreturn]] void give_up(const std::string& reason);
+  void linger();
+  bool note_departures();
 
   int rank_;
   Seconds deadline_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -11,10 +10,10 @@
 namespace farsync::collectives {
 namespace {
 
-constexpr unsigned kMessageId = 0;
 constexpr int kMaxProgressCalls = 16;
 constexpr Seconds kShortestNap{10e-6};
 constexpr Seconds kLongestNap{2e-3};
+constexpr Seconds kLongestClosing{0.02};
 
 std::string has_ended(int rank, const Process& process) {
   return fmt::format("rank {} (process {}) has ended", rank, process.pid);
@@ -23,9 +22,8 @@ std::string has_ended(int rank, const Process& process) {
 }  // namespace
 
 Port::Port(const Collectives::Options& options) : peers_(options.ranks) {
-  start_ucx();
-  const Process self = Process::self();
-  const std::vector<std::string> addresses = options.meet(encode({self, own_address()}));
+  const std::vector<std::string> addresses =
+      options.meet(encode({Process::self(), worker_.address()}));
   if (addresses.size() != peers_.size()) {
     fail("{} ranks met, and the region has {}", addresses.size(), peers_.size());
   }
@@ -37,55 +35,27 @@ Port::Port(const Collectives::Options& options) : peers_(options.ranks) {
   for (Peer& peer : peers_) {
     if (peer.rank != options.rank && own.is_neighbour_of(peer.address.process)) watch(peer);
   }
-  descriptors_.push_back({.events = POLLIN});
-  check(ucx_.ucp_worker_get_efd(worker_.get(), &descriptors_.back().fd), "wait for events");
+  descriptors_.push_back({worker_.descriptor(), POLLIN});
 }
 
-void Port::start_ucx() {
-  const SignalsBlocked blocked;  // UCX starts a thread.
-
-  ucp_config_t* config = nullptr;
-  check(ucx_.ucp_config_read(nullptr, nullptr, &config), "read its UCX_* settings");
-  // Otherwise connecting to a machine that has vanished blocks for minutes.
-  if (std::getenv("UCX_TCP_CONN_NB") == nullptr) ucx_.ucp_config_modify(config, "CONN_NB", "y");
-  const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES,
-                              .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
-  ucp_context_h context = nullptr;
-  const ucs_status_t status =
-      ucx_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &features, config, &context);
-  ucx_.ucp_config_release(config);
-  check(status, "start");
-  context_.reset(context);
-
-  const ucp_worker_params_t threads{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                    .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-  ucp_worker_h worker = nullptr;
-  check(ucx_.ucp_worker_create(context, &threads, &worker), "open its transports");
-  worker_.reset(worker);
-
-  const ucp_am_handler_param_t handler{
-      .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                    UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-      .id = kMessageId,
-      .flags = UCP_AM_FLAG_WHOLE_MSG,
-      .cb = on_message,
-      .arg = this};
-  check(ucx_.ucp_worker_set_am_recv_handler(worker, &handler), "listen");
-}
-
-std::string Port::own_address() const {
-  ucp_address_t* address = nullptr;
-  std::size_t size = 0;
-  check(ucx_.ucp_worker_get_address(worker_.get(), &address, &size), "give its address");
-  std::string bytes(reinterpret_cast<const char*>(address), size);
-  ucx_.ucp_worker_release_address(worker_.get(), address);
-  return bytes;
-}
-
-void Port::check(ucs_status_t status, std::string_view action) const {
-  if (status == UCS_OK) return;
-  fail("UCX cannot {}: {}. Check UCX_TLS and UCX_NET_DEVICES; UCX_LOG_LEVEL=warn says more", action,
-       ucx_.ucs_status_string(status));
+// UCX can cancel nothing between neighbours, and aborts if a worker is destroyed in the middle of a
+// transfer. Shared memory and TCP move only during progress, so abandoning it stops them as surely.
+Port::~Port() {
+  const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                  .flags = UCP_EP_CLOSE_FLAG_FORCE};
+  for (const int rank : connected_) {
+    if (peers_[rank].is_neighbour) continue;
+    ucs_status_ptr_t handle = ucx_.ucp_ep_close_nbx(peers_[rank].endpoint, &force);
+    if (UCS_PTR_IS_PTR(handle)) ucx_.ucp_request_free(handle);
+  }
+  const Time end = monotonic_now() + kLongestClosing;
+  const auto is_remote = [](const Request& request) { return !request.peer->is_neighbour; };
+  bool is_busy = true;
+  while (is_busy && monotonic_now() < end) {
+    is_busy =
+        ucx_.ucp_worker_progress(worker_.get()) != 0 || std::ranges::any_of(requests_, is_remote);
+  }
+  if (!requests_.empty()) worker_.abandon();
 }
 
 void Port::watch(Peer& peer) {
@@ -119,15 +89,14 @@ bool Port::connect(Peer& peer) {
   if (status == UCS_OK) {
     connected_.push_back(peer.rank);
   } else {
-    lose(peer, fmt::format("rank {} cannot be reached: {}. If it is alive, check UCX_TLS and "
-                           "UCX_NET_DEVICES; UCX_LOG_LEVEL=warn says more",
-                           peer.rank, ucx_.ucs_status_string(status)));
+    lose(peer, fmt::format("rank {} cannot be reached ({}): if it is alive, {}", peer.rank,
+                           ucx_.ucs_status_string(status), kUcxAdvice));
   }
   return !peer.is_lost;
 }
 
 void Port::lose(Peer& peer, ucs_status_t status) {
-  lose(peer, fmt::format("the connection to rank {} is lost: {}", peer.rank,
+  lose(peer, fmt::format("the connection to rank {} is lost ({})", peer.rank,
                          ucx_.ucs_status_string(status)));
 }
 
@@ -152,9 +121,14 @@ void Port::tell(int peer, const Header& header, std::string text) {
   post(request, std::as_bytes(std::span(request.text)));
 }
 
-bool Port::is_telling() const {
-  return std::ranges::any_of(
-      requests_, [](const Request& request) { return request.is_told && !request.peer->is_lost; });
+bool Port::is_busy() const {
+  return std::ranges::any_of(requests_,
+                             [](const Request& request) { return !request.peer->is_lost; });
+}
+
+void Port::decline_all() {
+  for (void* rendezvous : std::exchange(unreceived_, {}))
+    ucx_.ucp_am_data_release(worker_.get(), rendezvous);
 }
 
 void Port::post(Request& request, std::span<const std::byte> bytes) {
@@ -175,6 +149,7 @@ void Port::receive(const Arrival& arrival, std::byte* bytes) {
     return;
   }
   if (!connect(peers_[peer])) return;
+  unreceived_.erase(arrival.rendezvous);
   Request& request = new_request(peer);
   ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
                                              UCP_OP_ATTR_FIELD_USER_DATA |
@@ -233,6 +208,7 @@ ucs_status_t Port::on_message(void* port, const void* header, std::size_t header
   const bool is_rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
   if (is_rendezvous) {
     arrival.rendezvous = data;
+    self.unreceived_.insert(data);
   } else if (size > 0) {
     arrival.bytes.assign(static_cast<const char*>(data), size);
   }
@@ -260,11 +236,7 @@ PortEvents& Port::progress() {
 
 void Port::sleep(Seconds timeout) {
   if (!gathered_.completions.empty() || !gathered_.losses.empty()) return;
-  const ucs_status_t status = ucx_.ucp_worker_arm(worker_.get());
-  if (status != UCS_ERR_BUSY) {
-    check(status, "wait for events");
-    return look_for_exits(true, timeout);
-  }
+  if (worker_.arm()) return look_for_exits(true, timeout);
   // Usually a message has just come. But the worker also stays busy for as long as a neighbour's
   // queue is full, and nothing signals the end of that.
   look_for_exits(false, std::min(timeout, nap_));

@@ -1,4 +1,4 @@
-// One rank's UCX worker: it moves messages, sleeps until something happens, and notices lost peers.
+// One rank's endpoints: it moves messages, sleeps until something happens, and notices lost peers.
 //
 // UCX reports a dead peer only in its peer error mode, which rules out shared memory. So only
 // endpoints to other nodes use that mode, and the kernel watches the neighbours: the ranks of this
@@ -9,15 +9,14 @@
 
 #include <cstddef>
 #include <list>
-#include <memory>
+#include <set>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/time.h"
-#include "region_agent/collectives/ucx_library.h"
 #include "region_agent/collectives/wire.h"
+#include "region_agent/collectives/worker.h"
 
 namespace farsync::collectives {
 
@@ -46,7 +45,7 @@ class Port {
   explicit Port(const Collectives::Options& options);
 
   // Drops whatever is in flight. Afterwards UCX touches no buffer.
-  ~Port() = default;
+  ~Port();
 
   Port(const Port&) = delete;
   Port& operator=(const Port&) = delete;
@@ -62,7 +61,12 @@ class Port {
 
   // Sends a copy, and reports no completion.
   void tell(int peer, const Header& header, std::string text);
-  bool is_telling() const;
+
+  // Lets go of the senders of all the large messages that have arrived and not been received.
+  void decline_all();
+
+  // Whether anything is in flight, other than with peers that are lost.
+  bool is_busy() const;
 
   // Does a bounded amount of work. The events last until the next call.
   PortEvents& progress();
@@ -92,9 +96,6 @@ class Port {
     std::list<Request>::iterator self;
   };
 
-  void start_ucx();
-  std::string own_address() const;
-  void check(ucs_status_t status, std::string_view action) const;
   bool connect(Peer& peer);
   void watch(Peer& peer);
   void look_for_exits(bool or_worker, Seconds timeout);
@@ -114,15 +115,13 @@ class Port {
   std::vector<int> neighbours_;
   std::vector<int> connected_;
   std::list<Request> requests_;
+  std::set<void*> unreceived_;
   PortEvents gathered_;
   PortEvents reported_;
   std::vector<pollfd> descriptors_;  // The neighbours' watches, then the worker's.
   Seconds nap_{0};
 
-  // Last, because destroying the worker calls back into the rest.
-  std::unique_ptr<ucp_context, decltype(&ucp_cleanup)> context_{nullptr, ucx_.ucp_cleanup};
-  std::unique_ptr<ucp_worker, decltype(&ucp_worker_destroy)> worker_{nullptr,
-                                                                     ucx_.ucp_worker_destroy};
+  Worker worker_{on_message, this};  // Last, because destroying it calls back into the rest.
 };
 
 }  // namespace farsync::collectives

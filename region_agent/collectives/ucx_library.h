@@ -10,12 +10,14 @@
 namespace farsync::collectives {
 
 #define FARSYNC_UCX_FUNCTIONS(X)    \
+  X(ucp_am_data_release)            \
   X(ucp_am_recv_data_nbx)           \
   X(ucp_am_send_nbx)                \
   X(ucp_cleanup)                    \
   X(ucp_config_modify)              \
   X(ucp_config_read)                \
   X(ucp_config_release)             \
+  X(ucp_ep_close_nbx)               \
   X(ucp_ep_create)                  \
   X(ucp_init_version)               \
   X(ucp_request_free)               \

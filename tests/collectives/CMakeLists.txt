@@ -1,0 +1,5 @@
+add_library(farsync_test_region STATIC region.cpp)
+target_link_libraries(farsync_test_region PUBLIC farsync_collectives farsync_test_support)
+
+farsync_test(collectives failures_test.cpp results_test.cpp ucx_test.cpp LINK farsync_test_region)
+farsync_test(ucx_loading loading_test.cpp LINK farsync_test_region)
