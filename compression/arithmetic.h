@@ -98,6 +98,11 @@ constexpr std::uint32_t bound_of(Scale scale, int levels) {
   return magnitude_of(from_level(levels, levels, step_of(scale)));
 }
 
+// Momentum that only decays would stay at the least denormal for ever, which rounds back to itself,
+// and some processors multiply denormals very slowly.
+inline constexpr std::uint32_t kLargestDenormal = 0x007f'ffff;
+constexpr float flushed(float value) { return magnitude_of(value) > kLargestDenormal ? value : 0; }
+
 // A block's hash starts from Σ bits·key over its values, in 64 bits. The keys are distinct and
 // odd, so no change of one value, swap of two, or flip of two signs leaves that sum as it was.
 constexpr std::uint32_t value_key(int index_in_block) {

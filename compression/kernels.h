@@ -59,8 +59,8 @@ struct MixTask {
 
 // d = Σ share·decode(offer), summed in order. Then m = μ·m + d and u = η·(d + μ·m), or u = d where
 // there is no momentum buffer; u = u + β·o; update = encode(u); o = u − decode(update);
-// g = g + decode(update). Finite offers near fp32's limit can still overflow, so the caller bounds
-// them with `inspect` first.
+// g = g + decode(update). A denormal m counts as zero. Finite offers near fp32's limit can still
+// overflow, so the caller bounds them with `inspect` first.
 struct MergeTask {
   struct Offer {
     std::span<const std::byte> codes;

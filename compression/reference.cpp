@@ -144,7 +144,7 @@ class Reference final : public HostKernels {
       for (int i = 0; i < kBlockValues; ++i) {
         if (!task.momentum.empty()) {
           float& m = task.momentum[at + i];
-          m = task.momentum_decay * m + u[i];
+          m = flushed(task.momentum_decay * m + u[i]);
           u[i] = task.lr * (u[i] + task.momentum_decay * m);
         }
         if (!task.residual.empty()) u[i] += task.feedback * task.residual[at + i];

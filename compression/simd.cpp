@@ -110,7 +110,7 @@ void nesterov(float lr, float decay, float* m, float* d) {
   for_vectors([=](int i) HWY_ATTR {
     fetch_ahead(m, i);
     const Floats delta = F32::read(d, i);
-    const Floats momentum = Add(times(decay, F32::read(m, i)), delta);
+    const Floats momentum = flushed_lanes(Add(times(decay, F32::read(m, i)), delta));
     store(momentum, m, i);
     store(times(lr, Add(delta, times(decay, momentum))), d, i);
   });

@@ -62,6 +62,11 @@ HWY_INLINE Bits with_one_nan(Floats values) {
   return if_above(magnitudes_of(values), kInfinity, splat(kNan), BitCast(kU32, values));
 }
 
+HWY_INLINE Floats flushed_lanes(Floats values) {
+  return BitCast(
+      kF32, if_above(magnitudes_of(values), kLargestDenormal, BitCast(kU32, values), Zero(kU32)));
+}
+
 template <int kBits>
 HWY_INLINE Bits round_off_lanes(Bits bits) {
   const Bits odd = And(hn::ShiftRight<kBits>(bits), splat(1));

@@ -227,6 +227,17 @@ TEST_CASE("a merge follows the outer optimizer, and an adoption arrives at the s
   }
 }
 
+TEST_CASE("momentum that nothing feeds decays to zero, and does not stay denormal") {
+  const Bytes zeros = encode(Codec::int4, Floats(kBlockValues));
+  const MergeTask::Offer offers[] = {{zeros, 1}};
+  Floats m = gaussian(kBlockValues, 1), g(kBlockValues);
+  Bytes update(zeros.size());
+  for (int round = 0; round < 400; ++round) {
+    kernels().merge({Codec::int4, offers, 0.7F, 0.7F, 0, m, {}, g, 0, update});
+  }
+  CHECK(all_zero(m));
+}
+
 TEST_CASE("a mix of zero overwrites weights that are not finite") {
   const Floats g = gaussian(10, 1);
   Floats w(10, kNan);
@@ -255,7 +266,7 @@ TEST_CASE("the digest shows any changed bit, swap, or pair of flipped signs") {
       change([&](Floats& g) { g[i] *= -1, g[i + distance] *= -1; });
     }
   }
-  change([](Floats& g) { std::ranges::rotate(g, g.begin() + kBlockValues); });
+  change([](Floats& g) { std::rotate(g.begin(), g.begin() + kBlockValues, g.end()); });
   CHECK(repeated == 0);
 
   std::set<std::uint32_t> keys{0};
