@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/run_file.h"
 
 namespace farsync::collectives {
 namespace {
@@ -37,6 +38,9 @@ bool conflict(std::vector<Extent> extents) {
 }  // namespace
 
 void check_options(const Collectives::Options& options) {
+  if (options.ranks > kMaxRegionRanks) {
+    refuse("a region has {} ranks, and the limit is {}", options.ranks, kMaxRegionRanks);
+  }
   check_rank(options.rank, options.ranks);
   if (!(options.deadline.count() > 0)) {
     refuse("the collectives' deadline is {} s, and must be above zero", options.deadline.count());

@@ -11,8 +11,8 @@
 namespace farsync::collectives {
 namespace {
 
+// How long a failing rank waits for its peers to have their say.
 constexpr Seconds kLinger{0.04};
-constexpr std::size_t kMaxReasonBytes = 4000;
 constexpr std::size_t kMostNamed = 16;
 
 std::string name_ranks(std::span<const int> ranks) {
@@ -110,7 +110,7 @@ void Mesh::close(const std::string& reason) {
     note_departures();  // This also connects to whoever has just begun to wait for us.
     for (const int peer : port_->connected()) {
       if (peers_[peer].loss.empty()) {
-        port_->tell(peer, header(Purpose::farewell), text.substr(0, kMaxReasonBytes));
+        port_->tell(peer, header(Purpose::farewell), text);
       }
     }
     linger();

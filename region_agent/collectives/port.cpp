@@ -203,7 +203,7 @@ ucs_status_t Port::on_message(void* port, const void* header, std::size_t header
   Arrival arrival{.size = size};
   if (header_size != sizeof(Header)) return UCS_OK;
   std::memcpy(&arrival.header, header, sizeof(Header));
-  if (static_cast<std::size_t>(arrival.header.sender) >= self.peers_.size()) return UCS_OK;
+  if (!arrival.header.is_valid(self.peers_.size())) return UCS_OK;
 
   const bool is_rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
   if (is_rendezvous) {

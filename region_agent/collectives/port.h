@@ -1,4 +1,4 @@
-// One rank's endpoints: it moves messages, sleeps until something happens, and notices lost peers.
+// A rank's port moves its messages, sleeps until something happens, and notices lost peers.
 //
 // UCX reports a dead peer only in its peer error mode, which rules out shared memory. So only
 // endpoints to other nodes use that mode, and the kernel watches the neighbours: the ranks of this

@@ -84,7 +84,7 @@ class Queue::State {
   }
 
   void stop() {
-    abort(failure("its collectives are closed"));
+    abort(failure("the collectives were closed"));
     thread_.join();
   }
 
@@ -132,7 +132,14 @@ class Queue::State {
       if (has_error_) std::rethrow_exception(error_);
       if (!while_waiting || monotonic_now() < due) return;
       due = monotonic_now() + kWaitingInterval;
-      while_waiting();
+      try {
+        while_waiting();
+      } catch (...) {
+        // It goes to this caller, so it takes the place of any abort that has come meanwhile.
+        const Lock relock(mutex_);
+        error_ = std::current_exception();
+        throw;
+      }
     };
     if (!use_mesh(lock, [&] { mesh_.run(job.signature, job.algorithm, watch); })) return;
     ++completed_;
@@ -167,7 +174,7 @@ class Queue::State {
   std::int64_t completed_ = 0;
   bool in_use_ = false;
   bool closed_ = false;
-  std::exception_ptr error_;  // Once `has_error_` is set it never changes, and needs no lock.
+  std::exception_ptr error_;  // After `has_error_`, the mesh's thread may read it with no lock.
   std::atomic<bool> has_error_ = false;
   std::thread thread_;
 };
@@ -188,7 +195,7 @@ Queue::Queue(const Collectives::Options& options) : state_(std::make_shared<Stat
 
 Queue::~Queue() {
   if (state_->is_forked()) {
-    new std::shared_ptr<State>(state_);
+    new std::shared_ptr<State>(state_);  // Never released.
   } else {
     state_->stop();
   }

@@ -66,9 +66,10 @@ class UcxCollectives final : public Collectives {
 }  // namespace
 }  // namespace collectives
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 std::unique_ptr<Collectives> make_ucx_collectives(Collectives::Options options) {
   collectives::check_options(options);
-  return std::make_unique<collectives::UcxCollectives>(std::move(options));
+  return std::make_unique<collectives::UcxCollectives>(options);
 }
 
 }  // namespace farsync

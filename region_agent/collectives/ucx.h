@@ -1,5 +1,4 @@
-// Collectives on host memory, over whatever UCX finds between two ranks: shared memory, RDMA or
-// TCP.
+// Collectives on host memory, over what UCX finds between two ranks: shared memory, RDMA or TCP.
 #pragma once
 
 #include <memory>

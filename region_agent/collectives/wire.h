@@ -64,6 +64,12 @@ struct Header {
   std::uint32_t reserved = 0;
 
   Signature signature() const { return {collective, type, reduction, root, count}; }
+
+  bool is_valid(std::size_t ranks) const {
+    return static_cast<std::size_t>(sender) < ranks && purpose <= Purpose::farewell &&
+           collective <= Collective::broadcast && type <= DType::boolean &&
+           reduction <= Reduction::max;
+  }
 };
 
 // The first message of an all-to-all: the parcels that one rank has for another.

@@ -1,6 +1,5 @@
 // How the collectives fail, in every backend: with a reason, and never by hanging.
 
-#include <sys/time.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -210,16 +209,20 @@ TEST_CASE("an abort from another thread ends a wait, and the peers hear its reas
 }
 
 TEST_CASE("what while_waiting throws reaches the caller, then and later") {
-  for (const Timing timing : {Timing::blocking, Timing::background}) {
-    std::atomic<bool> is_interrupted = false;
+  for (const int variant : {0, 1, 2, 3}) {
+    const Timing timing = variant % 2 == 0 ? Timing::blocking : Timing::background;
+    const bool aborts_first = variant >= 2;
+    std::atomic<Collectives*> waiter = nullptr;
     Region region;
     region.while_waiting = [&](int) {
-      if (is_interrupted) throw Error(Error::Cause::interrupted, "Ctrl-C");
+      if (waiter == nullptr) return;
+      if (aborts_first) waiter.load()->abort("after Ctrl-C");
+      throw Error(Error::Cause::interrupted, "Ctrl-C");
     };
     region.run([&](Member& member) {
       member.meet();
       if (member.rank == 0) {
-        is_interrupted = true;
+        waiter = member.collectives.get();
         std::vector<float> values(10);
         const Completion work = member->all_reduce(buffer_of(values), Reduction::sum, timing);
         CHECK(cause_of([&] { work.wait(); }) == Error::Cause::interrupted);
@@ -274,7 +277,7 @@ TEST_CASE("closing fails what is enqueued, and names the rank to its peers") {
       CHECK_ERROR(open.wait(), "closed");
     }
     member.meet();
-    if (member.rank == 0) CHECK_ERROR(count_ranks(member), "rank 1 gave up: its collectives are");
+    if (member.rank == 0) CHECK_ERROR(add_up(member, values), "rank 1 gave up: the collectives");
   });
 }
 

@@ -52,6 +52,7 @@ TEST_CASE("a region that cannot be formed says why") {
     return make_ucx_collectives({rank, ranks, Seconds{60}, std::move(meet)});
   };
   CHECK_ERROR(make(2, 2), "no rank 2 in a region of 2");
+  CHECK_ERROR(make(0, 70'000), "the limit is 65536");
   CHECK_ERROR(make(0, 2), "needs a way for them to meet");
   CHECK_ERROR(make(0, 2, alone), "1 ranks met, and the region has 2");
   CHECK_ERROR(make(0, 2, with_stranger), "rank 1's address cannot be read");
