@@ -17,7 +17,10 @@
 namespace farsync::bench {
 namespace {
 
-constexpr int kRepetitions = 4;
+// An offer runs at about the speed of memory, which other work on the machine disturbs the most. So
+// offers and the read-only loop take several turns in each repetition.
+constexpr int kRepetitions = 3;
+constexpr int kOfferTurns = 8;
 
 // Unlike the wall clock, this stands still while another process has the core.
 Seconds thread_time() {
@@ -172,11 +175,14 @@ CodecResults measure_codecs(std::int64_t values) {
     speed = std::max(speed, count * sizeof(float) / 1e9 / time.count());
   };
   for (int repetition = 0; repetition < kRepetitions; ++repetition) {
-    for (CodecResults::Row& row : results.codecs) {
+    for (int turn = 0; turn < kOfferTurns; ++turn) {
       for (const int distance : kPrefetchDistances) {
         keep_best(results.read_only, model.read(distance));
-        keep_best(row.offer, model.offer(row.codec));
       }
+      for (CodecResults::Row& row : results.codecs) keep_best(row.offer, model.offer(row.codec));
+    }
+    for (CodecResults::Row& row : results.codecs) {
+      keep_best(row.offer, model.offer(row.codec));  // Leaves the codes for the passes below.
       const Model::Packing packing = model.pack_and_unpack(row.codec);
       keep_best(row.pack, packing.pack);
       keep_best(row.unpack, packing.unpack);

@@ -8,7 +8,7 @@
 namespace farsync::bench {
 
 // How many values ahead the loop may prefetch. Which is fastest depends on the machine.
-inline constexpr int kPrefetchDistances[] = {0, 256, 512, 1024};
+inline constexpr int kPrefetchDistances[] = {0, 64, 512};
 
 // The exclusive or of every value's bits, so that no read can be left out. The arrays are of one
 // size, in whole blocks.
