@@ -7,6 +7,7 @@
 #include <deque>
 #include <exception>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <utility>
 
@@ -195,7 +196,7 @@ Queue::Queue(const Collectives::Options& options) : state_(std::make_shared<Stat
 
 Queue::~Queue() {
   if (state_->is_forked()) {
-    new std::shared_ptr<State>(state_);  // Never released.
+    new (std::nothrow) std::shared_ptr<State>(state_);  // Never released.
   } else {
     state_->stop();
   }

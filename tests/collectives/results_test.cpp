@@ -7,8 +7,8 @@
 #include <bit>
 #include <cfenv>
 #include <cmath>
-#include <cstring>
 #include <limits>
+#include <span>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -147,7 +147,7 @@ void check_reduction(Member& member, DType type, Reduction reduction, std::vecto
   std::vector<T> values(77, terms[member.rank]);
   member->all_reduce(buffer_of(values, type), reduction, Timing::blocking).wait();
   const std::vector<T> expected(values.size(), result);
-  CHECK(std::memcmp(values.data(), expected.data(), values.size() * sizeof(T)) == 0);
+  CHECK(std::ranges::equal(std::as_bytes(std::span(values)), std::as_bytes(std::span(expected))));
 }
 
 template <class T>
