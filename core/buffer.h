@@ -30,7 +30,8 @@ struct Buffer {
   std::size_t bytes() const { return static_cast<std::size_t>(count) * size_of(type); }
 
   Buffer slice(std::int64_t begin, std::int64_t size) const {
-    return {static_cast<std::byte*>(data) + begin * size_of(type), size, type, stream};
+    const auto value_bytes = static_cast<std::int64_t>(size_of(type));
+    return {static_cast<std::byte*>(data) + begin * value_bytes, size, type, stream};
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace farsync {
@@ -25,6 +26,9 @@ class Error : public std::runtime_error {
  private:
   Cause cause_;
 };
+
+// How the program's last line begins when it fails.
+inline constexpr std::string_view kErrorPrefix = "farsync: error: ";
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {

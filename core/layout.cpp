@@ -1,7 +1,6 @@
 #include "core/layout.h"
 
 #include <algorithm>
-#include <tuple>
 
 namespace farsync {
 namespace {
@@ -116,7 +115,7 @@ std::vector<std::int64_t> even_cuts(const Blocks& blocks, std::int64_t end, int 
 
 Layout::Layout(std::vector<TensorSpec> tensors, int fragments) : tensors_(std::move(tensors)) {
   validate(tensors_);
-  std::ranges::sort(tensors_, {}, [](const auto& t) { return std::tie(t.kind, t.part, t.name); });
+  std::ranges::sort(tensors_, canonically_before);
 
   const Blocks blocks(tensors_);
   const std::int64_t end = blocks.end_of(Kind::buffer);
@@ -141,6 +140,13 @@ std::size_t Layout::stored_bytes(const Chunk& chunk) const {
     bytes += piece.count * size_of(tensors_[piece.tensor].stored_as);
   }
   return bytes;
+}
+
+std::string Layout::describe(std::size_t chunk) const {
+  const std::vector<Piece>& pieces = chunks_[chunk].pieces;
+  const std::string first = "`" + tensors_[pieces.front().tensor].label() + "`";
+  if (pieces.size() == 1) return first;
+  return "one of " + first + " to `" + tensors_[pieces.back().tensor].label() + "`";
 }
 
 std::vector<std::size_t> owned_by(std::span<const Chunk> chunks, int rank, int ranks) {

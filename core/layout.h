@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/tensor.h"
@@ -62,8 +63,11 @@ class Layout {
   // How many values the rounds synchronise.
   std::int64_t parameters() const { return parameters_; }
 
-  // An unsynchronised chunk is stored as its pieces' own bytes, end to end: this many.
+  // The size of a chunk's pieces without padding, which is how an unsynchronised one is stored.
   std::size_t stored_bytes(const Chunk& chunk) const;
+
+  // Which tensors a chunk holds, for messages: "`a`", or "one of `a` to `c`".
+  std::string describe(std::size_t chunk) const;
 
  private:
   std::vector<TensorSpec> tensors_;

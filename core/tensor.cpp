@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <tuple>
 
 #include "core/error.h"
 #include "core/utf8.h"
@@ -54,6 +55,10 @@ std::int64_t count_of(const Shape& shape) {
 }
 
 std::string TensorSpec::label() const { return part.empty() ? name : part + ":" + name; }
+
+bool canonically_before(const TensorSpec& a, const TensorSpec& b) {
+  return std::tie(a.kind, a.part, a.name) < std::tie(b.kind, b.part, b.name);
+}
 
 void validate(const TensorSpec& tensor) {
   validate_name(tensor.part);

@@ -55,6 +55,9 @@ struct TensorSpec {
   bool operator==(const TensorSpec&) const = default;
 };
 
+// The order of tensors in a layout.
+bool canonically_before(const TensorSpec& a, const TensorSpec& b);
+
 // Refuses a tensor or a model that is malformed or past a limit.
 void validate(const TensorSpec& tensor);
 void validate(std::span<const TensorSpec> tensors);

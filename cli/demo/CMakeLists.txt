@@ -26,8 +26,7 @@ set_source_files_properties(default_text.cpp PROPERTIES
   COMPILE_DEFINITIONS FARSYNC_DEFAULT_TEXT="${default_text}"
   OBJECT_DEPENDS ${default_text})
 
-if(TARGET farsync)
-  add_executable(farsync-demo-trainer default_text.cpp main.cpp)
-  target_link_libraries(farsync-demo-trainer PRIVATE
-    farsync farsync_demo_text farsync_demo_model CLI11::CLI11 fmt::fmt)
-endif()
+add_executable(farsync-demo-trainer default_text.cpp main.cpp)
+target_link_libraries(farsync-demo-trainer PRIVATE
+  farsync farsync_demo_text farsync_demo_model CLI11::CLI11 fmt::fmt)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)  # CLI11 is slow to optimise.

@@ -5,7 +5,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <cstdio>
 #include <farsync.hpp>
@@ -17,6 +16,7 @@
 #include "cli/demo/learner.h"
 #include "cli/demo/result.h"
 #include "cli/demo/text.h"
+#include "cli/whole_number.h"
 
 namespace farsync::demo {
 namespace {
@@ -89,20 +89,6 @@ void run(const Options& options) {
   }
 }
 
-// Left to itself, CLI11 wraps -1 around, and reads 010 as octal.
-CLI::Validator whole_number(std::uint64_t least, std::uint64_t most) {
-  const auto rewrite = [=](std::string& text) {
-    std::uint64_t value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc{} || *end != '\0' || value < least || value > most) {
-      return fmt::format("`{}` is not a whole number from {} to {}", text, least, most);
-    }
-    text = std::to_string(value);
-    return std::string();
-  };
-  return {rewrite, ""};
-}
-
 int report(const std::exception& error, int status) {
   fmt::print(stderr, "farsync-demo-trainer: {}\n", error.what());
   return status;
@@ -113,6 +99,7 @@ int report(const std::exception& error, int status) {
 
 int main(int argc, char** argv) {
   using namespace farsync::demo;
+  using farsync::cli::whole_number;
   Options options;
   CLI::App app("One rank of `farsync demo`. Outside a run, it trains alone.");
   app.add_option("--text", options.text, "The file to train on, instead of the built-in text");

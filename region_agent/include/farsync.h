@@ -54,6 +54,9 @@ typedef struct {
 /* Connects to the coordinator, waiting for it to come up. `options` may be NULL. */
 FARSYNC_API farsync_status farsync_open(const farsync_options* options, farsync_agent** agent);
 
+/* Fails the run with the trainer's own reason, which the other ranks and the user then see. */
+FARSYNC_API farsync_status farsync_fail(farsync_agent* agent, const char* reason);
+
 /* Closing between joining and finishing fails the run. In a forked child this does nothing. */
 FARSYNC_API void farsync_close(farsync_agent* agent);
 
@@ -154,6 +157,7 @@ typedef struct {
   int64_t round;                       /* The last one adopted. */
   uint64_t digest;                     /* Of the anchor after that round. */
   uint64_t bytes_sent, bytes_received; /* Between this rank and the coordinator. */
+  double seconds_in_flight;            /* From the latest offer to the arrival of its update. */
   double seconds_waited;               /* In farsync_advance. */
   double utilization;                  /* The share of the time since joining not spent there. */
 } farsync_stats;

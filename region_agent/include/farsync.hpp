@@ -154,6 +154,8 @@ class Agent {
     return std::forward<Evaluate>(evaluate)();
   }
 
+  void fail(const std::string& reason) { detail::check(farsync_fail(get(), reason.c_str())); }
+
   void finish() { detail::check(farsync_finish(get())); }
 
   farsync_stats stats() const {

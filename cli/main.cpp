@@ -1,0 +1,236 @@
+// The `farsync` program: its arguments and its exit status.
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <csignal>
+#include <span>
+
+#include "cli/commands.h"
+#include "cli/whole_number.h"
+#include "core/error.h"
+#include "core/words.h"
+
+namespace farsync::cli {
+namespace {
+
+constexpr std::uint64_t kMaxSteps = 1'000'000'000;
+
+class Program {
+ public:
+  // `command` is what follows "--". CLI11 never sees it, as it would split "[a,b]".
+  Program(Console& console, std::vector<std::string> command)
+      : console_(console), command_(std::move(command)) {
+    app_.set_version_flag("--version", "farsync " FARSYNC_VERSION);
+    app_.require_subcommand(1);
+    add_demo();
+    add_run();
+    add_check();
+    add_status();
+    add_export();
+    add_coordinator();
+    add_node();
+    add_bench();
+  }
+
+  void run(std::span<const std::string> arguments) {
+    if (!arguments.empty()) check_command_name(arguments.front());
+    try {
+      app_.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::Success& help) {
+      app_.exit(help);
+      return;
+    } catch (const CLI::ParseError& error) {
+      if (arguments.empty()) console_.note(app_.help());
+      refuse("{} (see --help)", error.what());
+    }
+    action_();
+  }
+
+ private:
+  enum class Takes { no_command, command };
+
+  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& summary,
+                const std::function<void()>& action, Takes takes = Takes::no_command) {
+    CLI::App& app = *parent.add_subcommand(name, summary);
+    app.add_flag("--json")->description("Print one JSON object, and all else to standard error");
+    app.callback([=, this] {
+      if (takes == Takes::command && command_.empty()) {
+        refuse("`{}` needs the training command after `--`, as in: -- python train.py", name);
+      }
+      if (takes == Takes::no_command && !command_.empty())
+        refuse("`{}` takes nothing after `--`", name);
+      action_ = action;
+    });
+    if (takes == Takes::command) {
+      app.footer("The training command follows `--`. In it, {region} becomes the region's name.");
+    }
+    return app;
+  }
+
+  static void add_overrides(CLI::App& app, std::vector<std::string>& overrides) {
+    app.add_option("--set", overrides, "Override a key of the run file, as in sync.every=100")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+  }
+
+  static void add_run_file(CLI::App& app, RunFileArguments& file) {
+    app.add_option("RUN.toml", file.path, "The run file")->required();
+    add_overrides(app, file.overrides);
+  }
+
+  static void add_directory(CLI::App& app, std::optional<std::string>& directory) {
+    app.add_option("--dir", directory, "The run's directory; by default a new one under ./runs");
+  }
+
+  static void add_target(CLI::App& app, std::string& target) {
+    app.add_option("RUN", target, "A run's directory, or its coordinator's HOST:PORT")->required();
+  }
+
+  static void add_number(CLI::App& app, const std::string& name, auto& value, std::uint64_t least,
+                         std::uint64_t most, const std::string& summary) {
+    app.add_option(name, value, summary)
+        ->transform(whole_number(least, most))
+        ->capture_default_str();
+  }
+
+  void add_demo() {
+    CLI::App& app = add(app_, "demo", "Train a small language model across an emulated long link",
+                        [this] { demo(console_, demo_); });
+    app.add_option("--text", demo_.text, "The file to train on, instead of the built-in text");
+    add_number(app, "--regions", demo_.regions, 1, kMaxRegions, "How many regions");
+    add_number(app, "--ranks", demo_.ranks, 1, 64, "How many ranks in each");
+    add_number(app, "--steps", demo_.steps, 1, kMaxSteps, "How long to train");
+    add_number(app, "--seed", demo_.seed, 0, INT64_MAX,
+               "Chooses the first weights and the batches");
+    app.add_option("--baseline", demo_.baseline, "One region alone, or all the ranks as one region")
+        ->transform(CLI::IsMember({"solo", "every-step"}, CLI::ignore_case));
+    add_directory(app, demo_.directory);
+    add_overrides(app, demo_.overrides);
+  }
+
+  void add_run() {
+    run_.command = command_;
+    CLI::App& app = add(
+        app_, "run", "Run every region on this machine, over emulated links",
+        [this] { cli::run(console_, run_); }, Takes::command);
+    add_run_file(app, run_.file);
+    add_directory(app, run_.directory);
+  }
+
+  void add_check() {
+    add_run_file(add(app_, "check", "Validate a run file, and print its resolved settings",
+                     [this] { check(console_, check_); }),
+                 check_);
+  }
+
+  void add_status() {
+    add_target(
+        add(app_, "status", "Show where a run stands", [this] { status(console_, target_); }),
+        target_);
+  }
+
+  void add_export() {
+    CLI::App& app = add(app_, "export", "Write a run's model as a safetensors file",
+                        [this] { export_model(console_, export_); });
+    add_target(app, export_.target);
+    app.add_option("OUT.safetensors", export_.output, "The file to write")->required();
+    app.add_option("--part", export_.part, "Write this part, such as ema, instead of the model");
+    app.add_option("--step", export_.step, "Write the last anchor at or before this step")
+        ->transform(whole_number(0, INT64_MAX));
+  }
+
+  void add_coordinator() {
+    CLI::App& app =
+        add(app_, "coordinator", "Run the coordinator alone, until the run has finished",
+            [this] { coordinator(console_, coordinator_); });
+    add_run_file(app, coordinator_.file);
+    add_directory(app, coordinator_.directory);
+    app.add_option("--listen", coordinator_.listen, "HOST:PORT, where port 0 is any that is free")
+        ->capture_default_str();
+    app.add_flag("--insecure", coordinator_.insecure, "Allow an address other than loopback");
+  }
+
+  void add_node() {
+    node_.command = command_;
+    CLI::App& app = add(
+        app_, "node", "Start and supervise one node's ranks", [this] { node(console_, node_); },
+        Takes::command);
+    app.add_option("--coordinator", node_.coordinator, "HOST:PORT")
+        ->envname("FARSYNC_COORDINATOR")
+        ->required();
+    app.add_option("--region", node_.region, "The region's name")
+        ->envname("FARSYNC_REGION")
+        ->required();
+    app.add_option("--host", node_.host,
+                   "The address at which the region's other nodes reach this one; by default the "
+                   "one that reaches the coordinator");
+    app.add_flag("--insecure", node_.insecure, "Allow a coordinator that is not on loopback");
+  }
+
+  void add_bench() {
+    CLI::App& bench = *app_.add_subcommand("bench", "Measure a hot path beside its physical limit");
+    bench.require_subcommand(1);
+    add(bench, "codec", "Each pass of each codec, on one thread", [this] {
+      bench_codec(console_, values_);
+    }).add_option("--values", values_, "How many values; by default 2^26");
+  }
+
+  void check_command_name(const std::string& word) {
+    std::vector<std::string_view> names;
+    for (const CLI::App* each : app_.get_subcommands({})) names.emplace_back(each->get_name());
+    if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
+    if (const auto nearest = nearest_word(word, names)) {
+      refuse("there is no command {}: did you mean `{}`?", in_quotes(word), *nearest);
+    }
+    refuse("there is no command {}, only {}", in_quotes(word), listed(names));
+  }
+
+  Console& console_;
+  const std::vector<std::string> command_;
+  CLI::App app_{"Train one model in several regions.", "farsync"};
+  std::function<void()> action_;
+
+  DemoArguments demo_;
+  RunArguments run_;
+  RunFileArguments check_;
+  std::string target_;
+  ExportArguments export_;
+  CoordinatorArguments coordinator_;
+  NodeArguments node_;
+  std::optional<std::string> values_;
+};
+
+// A coordinator has a socket or more for every rank.
+void allow_many_files() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+}  // namespace farsync::cli
+
+int main(int argc, char** argv) {
+  using namespace farsync;
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  cli::allow_many_files();
+
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const auto dashes = std::ranges::find(words, "--");
+  const std::span<const std::string> arguments(words.begin(), dashes);
+  cli::Console console(std::ranges::count(arguments, "--json") > 0);
+  try {
+    cli::Program(console, {dashes == words.end() ? dashes : dashes + 1, words.end()})
+        .run(arguments);
+    return 0;
+  } catch (const Error& error) {
+    console.error(error.what());
+    return error.cause() == Error::Cause::bad_input ? 2 : 1;
+  } catch (const std::exception& error) {
+    console.error(error.what());
+    return 1;
+  }
+}

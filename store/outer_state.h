@@ -1,0 +1,47 @@
+// The anchor and the outer optimizer's state, chunk by chunk. The coordinator moves it forward as
+// rounds close, and replaying the log moves it the same way.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/layout.h"
+#include "core/payload.h"
+#include "proto/records.h"
+
+namespace farsync {
+
+// Different chunks may be worked on by different threads at once.
+class OuterState {
+ public:
+  struct Merged {
+    Payload codes;  // Of the update.
+    Digest digest;
+  };
+
+  explicit OuterState(std::shared_ptr<const Layout> layout)
+      : layout_(std::move(layout)), chunks_(layout_->synchronised().size()) {}
+
+  const Layout& layout() const { return *layout_; }
+
+  // Sets one chunk of the anchor, and returns its digest. Fails if it does not fit the layout.
+  Digest load(const AnchorChunk& values);
+
+  // `codes` has an entry for each region, which is read if the round counts its samples.
+  Merged merge(const RoundClosed& round, std::size_t chunk, std::span<const Payload> codes);
+
+  // The chunk as fp32, as it is now. It costs no copy unless it is still held at the next merge.
+  Payload anchor(std::size_t chunk) const;
+
+ private:
+  struct State {
+    std::shared_ptr<std::vector<float>> anchor;
+    std::vector<float> momentum, residual;  // Allocated on first use.
+  };
+
+  std::shared_ptr<const Layout> layout_;
+  std::vector<State> chunks_;
+};
+
+}  // namespace farsync

@@ -1,0 +1,92 @@
+#include "store/run_directory.h"
+
+#include <fcntl.h>
+
+#include <fstream>
+
+#include "core/error.h"
+#include "store/log.h"
+
+namespace farsync {
+namespace {
+
+constexpr char kLockName[] = "coordinator.lock";
+constexpr char kAddressName[] = "coordinator.address";
+constexpr char kSettingsName[] = "resolved.toml";
+
+// Unlike flock's, these locks can be tested without being taken.
+constexpr struct flock kWholeFile = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+
+bool is_locked(const std::filesystem::path& directory) {
+  const Descriptor file(::open((directory / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock lock = kWholeFile;
+  return file && ::fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+[[noreturn]] void refuse_in_use(const std::filesystem::path& directory) {
+  refuse("another coordinator is running in {}", directory.string());
+}
+
+void replace_file(Disk& disk, const std::string& name, const std::string& text) {
+  const std::string draft = name + ".partial";
+  disk.remove(draft);
+  const std::unique_ptr<File> file = disk.create(draft);
+  file->append(std::as_bytes(std::span(text)));
+  file->sync();
+  disk.rename(draft, name);
+}
+
+}  // namespace
+
+RunDirectory::RunDirectory(const std::filesystem::path& path, const RunFile& run)
+    : disk_(open_disk(path)) {
+  check_unused(path);
+  std::error_code error;
+  create_directories(path, error);
+  if (error) refuse("cannot make the directory {}: {}", path.string(), error.message());
+
+  lock_ = Descriptor(::open((path / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock_) refuse("cannot write in {}: {}", path.string(), errno_text());
+  if (::fcntl(lock_.get(), F_OFD_SETLK, &kWholeFile) != 0) {
+    if (errno == EAGAIN || errno == EACCES) refuse_in_use(path);
+    fail("cannot lock {}: {}", path.string(), errno_text());
+  }
+  disk_->remove(kAddressName);
+  disk_->remove(kLogName);  // Of a run that never got as far as a model.
+  replace_file(*disk_, kSettingsName, to_toml(run));
+}
+
+RunDirectory::~RunDirectory() { disk_->remove(kAddressName); }
+
+void RunDirectory::publish_address(const std::string& address) {
+  replace_file(*disk_, kAddressName, address + "\n");
+}
+
+void check_unused(const std::filesystem::path& directory) {
+  if (is_locked(directory)) refuse_in_use(directory);
+  const std::unique_ptr<Disk> disk = open_disk(directory);
+  if (!disk->exists(kLogName)) return;
+  LogReader log(*disk);
+  while (const std::optional<Record> record = log.next()) {
+    if (!std::holds_alternative<Status>(*record)) {
+      refuse("{} holds a run already, and this version cannot resume one: choose another --dir",
+             directory.string());
+    }
+  }
+}
+
+std::unique_ptr<Disk> open_run(const std::filesystem::path& directory) {
+  std::unique_ptr<Disk> disk = open_disk(directory);
+  if (!disk->exists(kLogName)) {
+    refuse("{} is not a run's directory: it has no {}", directory.string(), kLogName);
+  }
+  return disk;
+}
+
+std::optional<std::string> live_address(const std::filesystem::path& directory) {
+  std::string address;
+  if (is_locked(directory) && std::ifstream(directory / kAddressName) >> address) return address;
+  return std::nullopt;
+}
+
+}  // namespace farsync

@@ -1,0 +1,68 @@
+// A rank's, node's or reader's connection to the coordinator.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/error.h"
+#include "proto/messages.h"
+#include "wan/endpoint.h"
+#include "wan/event_loop.h"
+
+namespace farsync {
+
+// How long ranks and nodes wait for a coordinator that is not up yet.
+inline constexpr Seconds kCoordinatorStartup{600};
+
+class Client {
+ public:
+  struct Options {
+    Endpoint coordinator;
+    Role role = Role::reader;
+    std::string region;
+    bool insecure = false;  // Allows an address other than loopback.
+    Seconds patience{};     // How long to keep trying while nothing listens there.
+    Seconds timeout{60};    // Until the coordinator has given its own.
+  };
+
+  struct Handlers {
+    std::function<void(Message)> on_message;
+
+    // Called once at most, and never after `close`. A Failure from the coordinator comes here.
+    std::function<void(const Error&)> on_lost;
+
+    // Called once if the first attempt to connect fails, and there will be more.
+    std::function<void(const std::string& notice)> on_waiting;
+  };
+
+  // Starts to connect. What is sent meanwhile is queued.
+  Client(EventLoop& loop, Options options, Handlers handlers);
+  ~Client();
+
+  void send(const Message& message);
+
+  // Opens further streams, up to this many. Only once a message has arrived.
+  void widen(int streams);
+
+  // `done` is called once all that was sent has left, or cannot.
+  void close(const std::optional<Message>& last_words = std::nullopt, Task done = {});
+
+  // This machine's address on the interface that reaches the coordinator. Only once connected.
+  std::string local_host() const;
+
+  // Calls `task` once connected.
+  void when_connected(Task task);
+
+  Traffic traffic() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+// Whether FARSYNC_INSECURE=1 is set.
+bool insecure_by_environment();
+
+}  // namespace farsync

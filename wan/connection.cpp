@@ -1,0 +1,174 @@
+#include "wan/connection.h"
+
+#include <array>
+#include <asio/co_spawn.hpp>
+#include <asio/write.hpp>
+
+#include "core/error.h"
+#include "core/units.h"
+
+namespace farsync {
+namespace {
+
+constexpr std::size_t kMaxFirstFrameBytes = 4096;
+constexpr Seconds kLinger{3};
+constexpr Seconds kLongestIdle{15};  // Well below the time in which firewalls forget a stream.
+
+}  // namespace
+
+Connection::Connection(Socket socket, Seconds timeout)
+    : socket_(std::move(socket)),
+      writer_bell_(socket_.get_executor()),
+      watchdog_(socket_.get_executor()),
+      timeout_(timeout) {}
+
+void Connection::start(Handlers handlers, std::function<void()> on_gone) {
+  handlers_ = std::move(handlers);
+  on_gone_ = std::move(on_gone);
+  asio::co_spawn(socket_.get_executor(), read_frames(shared_from_this()), rethrow);
+  asio::co_spawn(socket_.get_executor(), write_frames(shared_from_this()), rethrow);
+  asio::co_spawn(socket_.get_executor(), watch(shared_from_this()), rethrow);
+}
+
+void Connection::establish(Seconds timeout) {
+  established_ = true;
+  timeout_ = timeout;
+  watchdog_.cancel();
+}
+
+void Connection::send(Frame frame) {
+  if (closing_) return;
+  queued_bytes_ += frame.size();
+  queue_.push_back(std::move(frame));
+  writer_bell_.cancel();
+}
+
+void Connection::close(const std::optional<Message>& last_words) {
+  if (closing_) return;
+  if (last_words) {
+    if (std::holds_alternative<Failure>(*last_words)) {
+      std::erase_if(queue_, [](const Frame& frame) { return !frame.payload.empty(); });
+    }
+    send(encode_message(*last_words));
+  }
+  closing_ = true;
+  last_written_ = monotonic_now();
+  writer_bell_.cancel();
+  watchdog_.cancel();
+}
+
+void Connection::lose(const std::string& reason) {
+  if (closing_) return;
+  close(Failure{reason});
+  handlers_.on_lost(reason);
+}
+
+void Connection::abort() {
+  if (!socket_.is_open()) return;
+  std::error_code ignored;
+  closing_ = true;
+  socket_.shutdown(Socket::shutdown_both, ignored);  // A forked child may hold the descriptor too.
+  socket_.close(ignored);
+  writer_bell_.cancel();
+  watchdog_.cancel();
+  if (on_gone_) on_gone_();
+}
+
+asio::awaitable<void> Connection::read_frames(Self /*self*/) {
+  try {
+    while (!closing_) {
+      Message message = co_await read_frame();
+      if (!closing_) handlers_.on_message(std::move(message));
+    }
+  } catch (const Error& error) {
+    lose(error.what());
+  }
+
+  // Closing with bytes unread would reset the stream, and the other side might lose our last words.
+  std::array<char, 4096> discarded;
+  std::error_code ended;
+  while (!ended) {
+    co_await socket_.async_read_some(asio::buffer(discarded),
+                                     asio::redirect_error(asio::use_awaitable, ended));
+  }
+  if (queued_bytes_ == 0 || ended != asio::error::eof) abort();
+  reading_ = false;
+}
+
+asio::awaitable<Message> Connection::read_frame() {
+  std::array<std::byte, kHeaderBytes> raw;
+  co_await read_exactly(raw, 0, kHeaderBytes);
+  const FrameHeader header = decode_header(Medium::wire, raw);
+  const std::size_t whole = header.frame_bytes();
+  if (!established_ && whole > kMaxFirstFrameBytes) {
+    fail("an oversized frame: a connection's first has {} bytes, and the limit is {}", whole,
+         kMaxFirstFrameBytes);
+  }
+
+  std::string control(header.control_bytes, '\0');
+  const std::pair<Payload, std::span<std::byte>> body = Payload::allocate(header.payload_bytes);
+  co_await read_exactly(std::as_writable_bytes(std::span(control)), kHeaderBytes, whole);
+  co_await read_exactly(body.second, kHeaderBytes + control.size(), whole);
+  co_return decode_message(header, control, body.first);
+}
+
+// `done` of the frame's `whole` bytes have been read before.
+asio::awaitable<void> Connection::read_exactly(std::span<std::byte> bytes, std::size_t done,
+                                               std::size_t whole) {
+  while (!bytes.empty()) {
+    std::error_code error;
+    const std::size_t count = co_await socket_.async_read_some(
+        asio::buffer(bytes.data(), bytes.size()), asio::redirect_error(asio::use_awaitable, error));
+    if (error) {
+      const bool closed = error == asio::error::eof || error == asio::error::connection_reset;
+      const std::string cause = closed ? "the connection closed" : error.message();
+      if (done == 0) fail("{}", cause);
+      fail("a cut frame: {} after {} of {} bytes", cause, done, whole);
+    }
+    last_read_ = monotonic_now();
+    bytes_received_ += count;
+    bytes = bytes.subspan(count);
+    done += count;
+  }
+}
+
+asio::awaitable<void> Connection::write_frames(Self /*self*/) {
+  std::error_code error;
+  while (socket_.is_open() && !error && !(closing_ && queue_.empty())) {
+    if (queue_.empty()) {
+      co_await sleep_until_woken(writer_bell_);
+      continue;
+    }
+    const Frame frame = std::move(queue_.front());
+    queue_.pop_front();
+    const std::array<asio::const_buffer, 2> parts = {
+        asio::buffer(frame.head), asio::buffer(frame.payload.bytes().data(), frame.payload.size())};
+    bytes_sent_ += co_await asio::async_write(socket_, parts, asio::transfer_exactly(frame.size()),
+                                              asio::redirect_error(asio::use_awaitable, error));
+    queued_bytes_ -= frame.size();
+    last_written_ = monotonic_now();
+  }
+  // After an error it is for the reader to report, since the other side's last words may be there.
+  queued_bytes_ = 0;
+  socket_.shutdown(Socket::shutdown_send, error);
+  if (!reading_) abort();
+}
+
+asio::awaitable<void> Connection::watch(Self /*self*/) {
+  while (socket_.is_open()) {
+    const Time now = monotonic_now();
+    const Seconds period = std::min(timeout_ / 4, kLongestIdle);
+    std::error_code ignored;
+    if (closing_) {
+      if (now - last_written_ >= kLinger) abort();
+    } else if (now - last_read_ >= timeout_ && socket_.available(ignored) == 0) {
+      lose(fmt::format("nothing came from it for {}", format_duration(timeout_)));
+    } else if (established_ && now - last_written_ >= period && queued_bytes_ == 0) {
+      send(encode_message(Heartbeat{}));
+    }
+    if (!socket_.is_open()) break;
+    co_await sleep_until(watchdog_, closing_ ? last_written_ + kLinger : now + period / 2);
+  }
+}
+
+}  // namespace farsync

@@ -1,0 +1,18 @@
+// Looking at a run from outside, through its directory or its coordinator.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "proto/status.h"
+#include "store/snapshot.h"
+
+namespace farsync {
+
+// `target` is a run's directory, or HOST:PORT. Both calls block.
+Status fetch_status(const std::string& target);
+
+// Only a directory has the rounds before the last, for `step` to choose from.
+Snapshot fetch_snapshot(const std::string& target, std::optional<Step> step = std::nullopt);
+
+}  // namespace farsync

@@ -1,0 +1,52 @@
+// The coordinator's end of the network. It gathers streams into peers, and says whom each message
+// is from.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "proto/messages.h"
+#include "wan/endpoint.h"
+#include "wan/event_loop.h"
+
+namespace farsync {
+
+class Server {
+ public:
+  struct Options {
+    Endpoint listen;
+    bool insecure = false;  // Allows an address other than loopback.
+    Seconds timeout{60};
+  };
+
+  struct Handlers {
+    std::function<void(const Peer&, Message)> on_message;
+    std::function<void(const Peer&, const std::string& reason)> on_lost;
+
+    // A connection ended that sent something, but never said who it was.
+    std::function<void(const Endpoint& from, const std::string& reason)> on_stray;
+  };
+
+  Server(EventLoop& loop, const Options& options, Handlers handlers);
+  ~Server();
+
+  Endpoint endpoint() const;
+
+  // Both do nothing for a peer that is gone.
+  void send(PeerId peer, const Message& message);
+  void close(PeerId peer, const std::optional<Message>& last_words);
+
+  // Stops listening, closes every peer, and calls `done` once all that was sent has left.
+  void shut_down(const std::optional<Message>& last_words, Task done);
+
+  // Of that region's ranks and nodes, present and past.
+  Traffic traffic(const std::string& region) const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace farsync
