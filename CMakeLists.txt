@@ -19,6 +19,8 @@ add_subdirectory(region_agent)
 add_subdirectory(launch)
 add_subdirectory(cli)
 
+include(cmake/install.cmake)
+
 if(FARSYNC_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,18 +1,37 @@
 """Where the compiled parts are: inside an installed package, or in a checkout's build folder."""
 
+import ctypes
+import functools
+import subprocess
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
 
+_SYSTEM_LIBRARIES = (
+    "farsync uses the system's shared libraries, in the versions that it was built against. On "
+    "Debian 12: apt-get install libfmt9 libhwy1 libprotobuf-lite32 libtomlplusplus3 libucx0 "
+    "libxxhash0 libzstd1. On another system, build the package there."
+)
+
 
 def library() -> Path:
-    """The shared library that implements farsync.h."""
-    return _find("lib/libfarsync.so")
+    """The shared library that implements farsync.h. Raises OSError unless it can be loaded."""
+    path = _find("lib/libfarsync.so")
+    try:
+        ctypes.CDLL(path)
+    except OSError as error:
+        raise OSError(f"{path} cannot be loaded: {error}\n{_SYSTEM_LIBRARIES}") from None
+    return path
 
 
+@functools.cache
 def program() -> Path:
-    """The `farsync` program."""
-    return _find("bin/farsync")
+    """The `farsync` program. Raises OSError unless it can start."""
+    path = _find("bin/farsync")
+    trial = subprocess.run([path, "--version"], capture_output=True, text=True)
+    if trial.returncode != 0:
+        raise OSError(f"{trial.stderr}{_SYSTEM_LIBRARIES}")
+    return path
 
 
 def _find(name: str) -> Path:

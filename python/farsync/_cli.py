@@ -1,0 +1,15 @@
+"""The `farsync` command that pip installs, which hands its process over to the compiled program."""
+
+import os
+import sys
+from typing import NoReturn
+
+from farsync import _files
+
+
+def main() -> NoReturn:
+    try:
+        program = _files.program()
+        os.execv(program, [program, *sys.argv[1:]])
+    except OSError as error:
+        sys.exit(f"farsync: {error}")
