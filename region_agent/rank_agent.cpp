@@ -61,7 +61,9 @@ Collectives& RankAgent::collectives() {
   together([this] {
     const auto meet = [this](const std::string& address) { return session_->meet(address); };
     Collectives::Options options{
-        options_.rank, options_.ranks, {}, meet, [this] { while_waiting(); }};
+        .rank = options_.rank, .ranks = options_.ranks, .meet = meet, .while_waiting = [this] {
+          while_waiting();
+        }};
     if (session_) options.deadline = welcome_.wait;
     if (session_ && options_.ranks == 1)
       meet("");  // It has no peer to find, but must claim its place.
