@@ -227,6 +227,12 @@ farsync_status farsync_join(farsync_agent* agent, int64_t total_steps) {
   return guarded([&] { live(agent).join(Step{total_steps}); });
 }
 
+farsync_status farsync_move_tensor(farsync_agent* agent, const farsync_tensor* tensor) {
+  return guarded([&] { live(agent).move(to_tensor(read_struct(tensor))); });
+}
+
+int farsync_is_due(const farsync_agent* agent) { return agent != nullptr && agent->is_due(); }
+
 farsync_status farsync_advance(farsync_agent* agent, int64_t samples) {
   return guarded([&] {
     live(agent).advance(samples == FARSYNC_SAMPLES_UNKNOWN ? std::nullopt : std::optional(samples));

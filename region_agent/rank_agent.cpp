@@ -114,6 +114,12 @@ void RankAgent::join(Step total_steps) {
   started_ = monotonic_now();
 }
 
+void RankAgent::move(const HeldTensor& tensor) {
+  if (phase_ == Phase::adding) refuse("cannot move a tensor before joining");
+  validate(tensor);
+  if (share_) share_->move(tensor);
+}
+
 void RankAgent::advance(std::optional<std::int64_t> samples) {
   expect(Phase::training, "advance");
   if (samples && (*samples < 0 || *samples > kMaxSamplesPerStep)) {

@@ -37,6 +37,8 @@ class RankAgent {
 
   void add(HeldTensor tensor);
   void join(Step total_steps);
+  void move(const HeldTensor& tensor);
+  bool is_due() const { return session_ && progress_.step + 1 >= session_->next_due(); }
   void advance(std::optional<std::int64_t> samples);
   void report(const std::string& name, double value);
   void enter_anchor();

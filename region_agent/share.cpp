@@ -44,6 +44,20 @@ Share::Share(std::vector<HeldTensor> tensors, int fragments, Collectives& collec
   }
 }
 
+void Share::move(const HeldTensor& tensor) {
+  const TensorSpec& spec = tensor.spec;
+  const auto held = std::ranges::lower_bound(tensors_, spec, canonically_before, &HeldTensor::spec);
+  if (held == tensors_.end() || canonically_before(spec, held->spec)) {
+    refuse("cannot move `{}`: no {} tensor has that name", spec.label(), name_of(spec.kind));
+  }
+  if (spec.shape != held->spec.shape || tensor.slice != held->slice ||
+      tensor.memory.type != held->memory.type) {
+    refuse("cannot move `{}`: its shape, slice or type is not what it was", spec.label());
+  }
+  held->memory = tensor.memory;
+  held->strides = tensor.strides;
+}
+
 std::vector<Wave> Share::plan(std::span<const Chunk> chunks, Source source) const {
   return plan_transfers(*layout_, chunks, sharding_, rank_, ranks_, source);
 }

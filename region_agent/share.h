@@ -22,6 +22,9 @@ class Share {
   const std::shared_ptr<const Layout>& layout() const { return layout_; }
   std::span<const HeldTensor> tensors() const { return tensors_; }
 
+  // Takes the memory and strides of a tensor that is otherwise as it was. Not collective.
+  void move(const HeldTensor& tensor);
+
   // The layout's tensors, with the digests of the frozen ones.
   Model describe();
 
@@ -53,7 +56,7 @@ class Share {
   const Kernels& kernels_ = simd_kernels();
   const int rank_, ranks_;
   const std::shared_ptr<const Layout> layout_;
-  const std::vector<HeldTensor> tensors_;
+  std::vector<HeldTensor> tensors_;  // Never resized, as the mover points into it.
   const Sharding sharding_;
   Mover mover_{tensors_, collectives_, kernels_, rank_};
   std::vector<std::vector<Wave>> fragments_;

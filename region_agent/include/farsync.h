@@ -130,6 +130,10 @@ FARSYNC_API farsync_status farsync_add_tensor(farsync_agent* agent, const farsyn
  * for showing the time left: 0 if unknown. */
 FARSYNC_API farsync_status farsync_join(farsync_agent* agent, int64_t total_steps);
 
+/* After joining, says that a tensor which is neither frozen nor local is now elsewhere in memory.
+ * All but `data` and `strides` must be as when it was added. */
+FARSYNC_API farsync_status farsync_move_tensor(farsync_agent* agent, const farsync_tensor* tensor);
+
 /* ---- Training ---- */
 
 #define FARSYNC_SAMPLES_UNKNOWN (-1)
@@ -137,6 +141,9 @@ FARSYNC_API farsync_status farsync_join(farsync_agent* agent, int64_t total_step
 /* Collective. Says that a step is over, and makes the offers and adoptions that are due after it.
  * `samples` is the whole region's batch. It weighs the region's offers; if unknown, steps do. */
 FARSYNC_API farsync_status farsync_advance(farsync_agent* agent, int64_t samples);
+
+/* Whether the next farsync_advance may read or write the tensors. If not, they may be anywhere. */
+FARSYNC_API int farsync_is_due(const farsync_agent* agent);
 
 /* How many steps of the run are over. */
 FARSYNC_API int64_t farsync_step(const farsync_agent* agent);
