@@ -69,6 +69,10 @@ void validate(const TensorSpec& tensor) {
     refuse("`{}` has {} dimensions, and the limit is {}", tensor.label(), tensor.shape.size(),
            kMaxDimensions);
   }
+  if (is_synchronised(tensor.kind) && tensor.stored_as != DType::f32) {
+    refuse("`{}` is to be stored as {}, and the anchor is fp32", tensor.label(),
+           name_of(tensor.stored_as));
+  }
   std::int64_t count = 1;
   for (const std::int64_t size : tensor.shape) {
     if (size < 0) refuse("`{}` has a negative size in its shape {}", tensor.label(), tensor.shape);

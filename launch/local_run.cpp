@@ -16,6 +16,7 @@ namespace {
 
 constexpr int kMaxLocalRanks = 512;
 constexpr Seconds kAddressPoll{0.01}, kProgressPeriod{0.5}, kStartup{60};
+constexpr Seconds kLastWords{0.2};
 constexpr Seconds kGrace{5};  // Longer than a node takes to end its own ranks.
 
 int total_ranks(const RunFile& run) {
@@ -32,12 +33,13 @@ class Launcher {
 
   Status run() {
     loop_.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int signal) {
-      if (!failure_) failure_ = "the run was ended by " + signal_name(signal);
+      if (!failure_)
+        failure_.emplace(Error::Cause::failed, "the run was ended by " + signal_name(signal));
       terminate();
     });
     start_coordinator();
     loop_.run();
-    if (failure_) fail("{}", *failure_);
+    if (failure_) throw Error(*failure_);
     return fetch_status(options_.directory);
   }
 
@@ -96,42 +98,33 @@ class Launcher {
     timer_.every(kProgressPeriod, [this] { reader_->send(StatusRequest{}); });
   }
 
-  pid_t start(const std::string& name, const std::string& label, Command command) {
+  void start(const std::string& name, const std::string& label, Command command) {
     command.arguments.insert(command.arguments.begin(), options_.program);
     command.orphan_signal = SIGTERM;
-    const auto print = [this, label](Output output, std::string_view line) {
-      if (line.starts_with('[')) return options_.print(output, line);  // A rank's.
-      // A helper's last line is its view of a failure whose cause this process will give.
-      if (line.starts_with(kErrorPrefix)) {
-        last_error_ = line.substr(kErrorPrefix.size());
+    const auto error = std::make_shared<std::string>();
+    const auto print = [this, label, error](Output output, std::string_view line) {
+      if (line.starts_with('[')) {  // A rank's, and labelled already.
+        options_.print(output, line);
+      } else if (line.starts_with(kErrorPrefix)) {  // They all give the same cause: say it once.
+        *error = line.substr(kErrorPrefix.size());
       } else if (!terminating_) {
         options_.print(output, label + std::string(line));
       }
     };
-    return children_.spawn(command, {print, [this, name](Exit exit) { on_exit(name, exit); }});
+    const auto exited = [this, name, error](Exit exit) {
+      on_exit(exit, error->empty() ? name + " " + exit.describe() : *error);
+    };
+    children_.spawn(command, {print, exited});
   }
 
-  void on_exit(const std::string& name, Exit exit) {
+  void on_exit(Exit exit, const std::string& description) {
     if (!exit.ok() && !failure_) {
-      failure_ = name + " " + exit.describe();
-      if (exit.signal == 0 && !last_error_.empty()) failure_ = logged_cause().value_or(last_error_);
-      // Once the run has failed the others end by themselves, and their ranks' output may say more.
-      timer_.after(exit.signal == 0 && !live_address(options_.directory) ? kGrace : Seconds{},
-                   [this] { terminate(); });
+      const bool refused = exit.status == static_cast<int>(Error::Cause::bad_input);
+      failure_.emplace(refused ? Error::Cause::bad_input : Error::Cause::failed, description);
+      // Without a coordinator the nodes end by themselves, and their ranks may have more to say.
+      timer_.after(live_address(options_.directory) ? kLastWords : kGrace, [this] { terminate(); });
     }
     if (children_.empty()) loop_.stop();
-  }
-
-  // The coordinator hears of a fault first, and others may only have seen what followed from it.
-  std::optional<std::string> logged_cause() const try {
-    const Status status = fetch_status(options_.directory);
-    if (status.state == RunState::failed) return status.reason;
-    for (const RegionStatus& region : status.regions) {
-      if (!region.reason.empty()) return region.reason;
-    }
-    return std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;
   }
 
   void terminate() {
@@ -147,8 +140,7 @@ class Launcher {
   Timer timer_{loop_};
   std::optional<Client> reader_;
 
-  std::string last_error_;
-  std::optional<std::string> failure_;
+  std::optional<Error> failure_;
   bool terminating_ = false;
 };
 

@@ -95,8 +95,12 @@ class Node {
   }
 
   void on_verdict(const std::optional<Error>& failure) {
+    // The coordinator knows which fault came first. A rank's exit may only have followed from it.
+    if (failure && !judged_) {
+      give_up(*failure);
+      failure_ = failure;
+    }
     judged_ = true;
-    if (failure) give_up(*failure);
     stop_if_over();
   }
 

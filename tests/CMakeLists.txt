@@ -24,3 +24,11 @@ add_subdirectory(core)
 add_subdirectory(compression)
 add_subdirectory(collectives)
 add_subdirectory(demo)
+
+farsync_test(proto proto/frame_test.cpp LINK farsync_proto PkgConfig::xxhash)
+farsync_test(rounds rounds/rounds_test.cpp rounds/world.cpp LINK farsync_rounds)
+farsync_test(store store/store_test.cpp LINK farsync_compression farsync_store)
+farsync_test(wan wan/wan_test.cpp LINK farsync_wan)
+farsync_test(transfer region_agent/transfer_test.cpp LINK farsync_region_agent)
+farsync_test(region_agent region_agent/agent_test.cpp region_agent/algorithm_test.cpp
+  LINK farsync farsync_coordinator)

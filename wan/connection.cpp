@@ -86,13 +86,11 @@ asio::awaitable<void> Connection::read_frames(Self /*self*/) {
 
   // Closing with bytes unread would reset the stream, and the other side might lose our last words.
   std::array<char, 4096> discarded;
-  std::error_code ended;
-  while (!ended) {
+  while (!read_ended_) {
     co_await socket_.async_read_some(asio::buffer(discarded),
-                                     asio::redirect_error(asio::use_awaitable, ended));
+                                     asio::redirect_error(asio::use_awaitable, read_ended_));
   }
-  if (queued_bytes_ == 0 || ended != asio::error::eof) abort();
-  reading_ = false;
+  if (queued_bytes_ == 0 || read_ended_ != asio::error::eof) abort();
 }
 
 asio::awaitable<Message> Connection::read_frame() {
@@ -116,10 +114,10 @@ asio::awaitable<Message> Connection::read_frame() {
 asio::awaitable<void> Connection::read_exactly(std::span<std::byte> bytes, std::size_t done,
                                                std::size_t whole) {
   while (!bytes.empty()) {
-    std::error_code error;
-    const std::size_t count = co_await socket_.async_read_some(
-        asio::buffer(bytes.data(), bytes.size()), asio::redirect_error(asio::use_awaitable, error));
-    if (error) {
+    const std::size_t count =
+        co_await socket_.async_read_some(asio::buffer(bytes.data(), bytes.size()),
+                                         asio::redirect_error(asio::use_awaitable, read_ended_));
+    if (const std::error_code error = read_ended_) {
       const bool closed = error == asio::error::eof || error == asio::error::connection_reset;
       const std::string cause = closed ? "the connection closed" : error.message();
       if (done == 0) fail("{}", cause);
@@ -151,7 +149,7 @@ asio::awaitable<void> Connection::write_frames(Self /*self*/) {
   // After an error it is for the reader to report, since the other side's last words may be there.
   queued_bytes_ = 0;
   socket_.shutdown(Socket::shutdown_send, error);
-  if (!reading_) abort();
+  if (read_ended_ && closing_) abort();
 }
 
 asio::awaitable<void> Connection::watch(Self /*self*/) {

@@ -59,7 +59,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::function<void()> on_gone_;
 
   Seconds timeout_;
-  bool established_ = false, closing_ = false, reading_ = true;
+  bool established_ = false, closing_ = false;
+  std::error_code read_ended_;
   Time last_read_ = monotonic_now(), last_written_ = last_read_;
 
   std::deque<Frame> queue_;

@@ -1,0 +1,173 @@
+"""How `run`, `node` and `coordinator` start, watch and end real processes."""
+
+import json
+import os
+import resource
+import signal
+import socket
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from programs import BUILD, farsync, farsync_json, finish, start, wait_until, write_run_file
+
+TRAINER = BUILD / "bin" / "farsync-demo-trainer"
+
+
+class Run:
+    """A long run whose processes, and no others, carry a mark in their environment."""
+
+    def __init__(self, directory, script="", settings=""):
+        self.directory = directory / "run"
+        self.mark = str(uuid.uuid4())
+        path = write_run_file(directory, (2, 2), f'sync.every = 6\nwan.rtt = "10ms"\n{settings}')
+        command = ["sh", "-c", f'{script}\nexec "$0" --steps 1000000', TRAINER]
+        self.process = start(
+            "run", path, "--dir", self.directory, "--", *command, env={"MARK": self.mark}
+        )
+
+    def await_round(self):
+        wait_until((self.directory / "coordinator.address").exists)
+        wait_until(lambda: farsync_json("status", self.directory)["round"] > 0)
+
+    def pids(self, *words):
+        """Of its processes that have all these among their arguments and variables."""
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            try:
+                text = (entry / "environ").read_bytes() + (entry / "cmdline").read_bytes()
+            except OSError:
+                continue
+            if {f"MARK={self.mark}", *words} <= set(text.decode(errors="replace").split("\0")):
+                found.append(int(entry.name))
+        return found
+
+    def error(self):
+        """What it fails with. It must leave no process behind."""
+        last_line = finish(self.process, status=1, timeout=40).err.splitlines()[-1]
+        assert self.pids() == []
+        return last_line
+
+
+@pytest.fixture
+def long_run(tmp_path):
+    runs = []
+    yield lambda *args, **options: runs.append(Run(tmp_path, *args, **options)) or runs[-1]
+    for run in runs:
+        for pid in run.pids():
+            os.kill(pid, signal.SIGKILL)
+        run.process.communicate()
+
+
+def test_ranks_learn_their_place_and_their_output_is_labelled(tmp_path):
+    path = tmp_path / "run.toml"
+    path.write_text(
+        '[[region]]\nname = "us"\nnodes = 2\nranks_per_node = 2\nenv = { DATA = "a b;$c" }\n'
+        '[[region]]\nname = "eu"\n'
+    )
+    script = """echo "$RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK $DATA $1 $2"
+        printf '1%%\\r99%%\\r\\n%s' "$FARSYNC_STATE_DIR" >&2
+        exec "$0" --steps 5 --result /dev/null"""
+    command = ["sh", "-c", script, TRAINER, "{region}/{region}", '[x,"y"] --json']
+    process = farsync("run", path, "--dir", tmp_path / "d", "--", *command)
+    assert sorted(line for line in process.out.splitlines() if line.startswith("[")) == [
+        '[eu/0] 0/1 0/1 0  eu/eu [x,"y"] --json',
+        '[us/0] 0/4 0/2 0 a b;$c us/us [x,"y"] --json',
+        '[us/1] 1/4 1/2 0 a b;$c us/us [x,"y"] --json',
+        '[us/2] 2/4 0/2 1 a b;$c us/us [x,"y"] --json',
+        '[us/3] 3/4 1/2 1 a b;$c us/us [x,"y"] --json',
+    ]
+    assert "[eu/0] 99%\n" in process.err
+    assert f"[eu/0] {tmp_path}/d/state/eu\n" in process.err
+
+
+@pytest.mark.parametrize(
+    ("victim", "how", "cause"),
+    [
+        (["FARSYNC_REGION=r1", "RANK=1"], signal.SIGKILL, "rank 1"),
+        (["node", "r1"], signal.SIGKILL, "a node supervisor of region r1 was killed by SIGKILL"),
+        (["coordinator"], signal.SIGKILL, "the coordinator was killed by SIGKILL"),
+        (["FARSYNC_REGION=r1", "RANK=1"], signal.SIGSTOP, "rank 1 of region r1: nothing came"),
+    ],
+)
+def test_a_process_that_dies_ends_the_run_by_name(long_run, victim, how, cause):
+    run = long_run(settings='sync.timeout = "3s"' if how == signal.SIGSTOP else "")
+    run.await_round()
+    (pid,) = run.pids(*victim)
+    os.kill(pid, how)
+    assert cause in run.error()
+    assert farsync_json("status", run.directory)["state"] == "failed"
+    assert farsync_json("export", run.directory, run.directory / "x.safetensors")["round"] > 0
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ('[ "$FARSYNC_REGION$RANK" = r11 ] && exit 3', "rank 1 of region r1 exited with status 3"),
+        ('[ "$FARSYNC_REGION" = r1 ] && exit 0', "exited with status 0 before the run finished"),
+        (
+            '[ "$FARSYNC_REGION" = r1 ] && exec "$0" --text "$0"',
+            "in region r1 and",  # Another text has another vocabulary.
+        ),
+    ],
+)
+def test_a_trainer_that_does_not_join_ends_the_run_with_the_cause(long_run, script, cause):
+    assert cause in long_run(script).error()
+
+
+def test_a_full_disk_ends_the_run_and_keeps_its_rounds(long_run):
+    run = long_run()
+    run.await_round()
+    (coordinator,) = run.pids("coordinator")
+    resource.prlimit(coordinator, resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+    assert "rounds.log: File too large" in run.error()
+    assert farsync_json("export", run.directory, run.directory / "x.safetensors")["round"] > 0
+
+
+def test_ctrl_c_leaves_no_process_behind(long_run):
+    run = long_run("trap '' TERM INT; setsid sleep 600 & sleep 600 &")
+    run.await_round()
+    run.process.send_signal(signal.SIGINT)
+    assert "ended by SIGINT" in run.error()
+
+
+def test_killing_run_itself_leaves_no_process_behind(long_run):
+    run = long_run("sleep 600 &")
+    run.await_round()
+    run.process.kill()
+    wait_until(lambda: run.pids() == [])
+
+
+def test_ranks_started_by_hand_before_their_coordinator(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        host, port = probe.getsockname()
+    address = f"{host}:{port}"
+
+    def start_rank(region):
+        env = os.environ | {"FARSYNC_COORDINATOR": address, "FARSYNC_REGION": region}
+        pipe = subprocess.PIPE
+        arguments = [TRAINER, "--steps", "40", "--result", os.devnull]
+        return subprocess.Popen(arguments, env=env, stdout=pipe, stderr=pipe, text=True)
+
+    first = start_rank("r0")
+    assert "waiting up to 10 min for the coordinator" in first.stderr.readline()
+    directory = tmp_path / "d"
+    arguments = ["coordinator", write_run_file(tmp_path), "--dir", directory, "--json"]
+    coordinator = start(*arguments, "--listen", address)
+    wait_until((directory / "coordinator.address").exists)
+    wait_until(lambda: farsync_json("status", address)["reason"] == "waiting for region r1 to join")
+
+    assert "another coordinator is running" in farsync(*arguments, status=2).err
+    assert 'no region "mars"' in finish(start_rank("mars"), status=1).err
+    with socket.create_connection((host, port)) as browser:
+        browser.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert b"not a farsync frame" in browser.recv(1000)
+    wait_until(lambda: farsync_json("status", address)["parameters"])
+
+    finish(start_rank("r1"))
+    finish(first)
+    assert json.loads(finish(coordinator).out)["steps"] == 40
+    assert "cannot reach the coordinator" in farsync("status", address, status=1).err
