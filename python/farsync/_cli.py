@@ -9,7 +9,7 @@ from farsync import _files
 
 def main() -> NoReturn:
     try:
-        program = _files.program()
+        program = str(_files.program())
         os.execv(program, [program, *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"farsync: {error}")
