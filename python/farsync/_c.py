@@ -7,6 +7,7 @@ from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint
 from typing import Any
 
 from farsync import _files
+from farsync._errors import Error
 
 SAMPLES_UNKNOWN = -1
 
@@ -113,6 +114,12 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "broadcast": (c_int, c_void_p, Buffer, c_int, POINTER(c_void_p)),
     "wait": (c_int, c_void_p),
 }
+
+
+def text(name: str) -> bytes:
+    if "\0" in name:
+        raise Error(f"the name {name!r} has a NUL character")
+    return name.encode(errors="surrogatepass")  # The library refuses what is not UTF-8.
 
 
 @functools.cache

@@ -5,16 +5,18 @@ reaches. So a pass is always a roll call, every bucket in turn, and then a tally
 gradient. A bucket starts once it and all before it are full, or when the pass ends.
 """
 
-import functools
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from farsync._agent import Agent
 from farsync._c import Reduction
 from farsync._errors import Error
 from farsync._memory import buffer_of
+from farsync._parallel import never_compiled
 
 # A gradient of this size is worth a collective of its own, which needs no copy.
 _ALONE_BYTES = 256 << 10
@@ -74,14 +76,14 @@ class Averager:
         self._had = [False] * len(parameters)
         self._again: set[_Bucket] = set()
 
-        self._hooks = [
-            register(functools.partial(torch.compiler.disable(hook), index))
-            for index, parameter in enumerate(self._parameters)
-            for register, hook in (
-                (parameter.register_hook, self._before_accumulation),
-                (parameter.register_post_accumulate_grad_hook, self._after_accumulation),
-            )
-        ]
+        before = never_compiled(self._before_accumulation)
+        after = never_compiled(self._after_accumulation)
+        self._hooks: list[RemovableHandle] = []
+        for index, parameter in enumerate(self._parameters):
+            self._hooks += [
+                parameter.register_hook(partial(before, index)),  # type: ignore[no-untyped-call]
+                parameter.register_post_accumulate_grad_hook(partial(after, index)),  # type: ignore[no-untyped-call]
+            ]
 
     def remove(self) -> None:
         for hook in self._hooks:

@@ -1,5 +1,6 @@
 """Which tensors a script has, what they are called, and how each is synchronised."""
 
+import contextlib
 import fnmatch
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,8 +51,12 @@ class Entry:
         return self.kind < Kind.FROZEN
 
     def tensors(self) -> list[Tensor]:
-        """What its slots hold now."""
-        return [holder[key] for holder, key in self.slots]
+        """What its slots hold now, less those that have been emptied."""
+        found = []
+        for holder, key in self.slots:
+            with contextlib.suppress(LookupError):
+                found.append(holder[key])
+        return [each for each in found if isinstance(each, Tensor)]
 
     def describe(self) -> _c.Tensor:
         return _memory.describe(self.tensor, self.names, self.part, self.kind)

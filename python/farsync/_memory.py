@@ -66,9 +66,9 @@ def describe(tensor: Tensor, names: Sequence[str], part: str, kind: _c.Kind) -> 
     offset, shape = _slice_of(tensor, names[0])
     device, stream = _device_of(held)
     return _c.Tensor(
-        name=names[0].encode(),
-        aliases=(ctypes.c_char_p * len(names))(*(name.encode() for name in names[1:])),
-        part=part.encode(),
+        name=_c.text(names[0]),
+        aliases=(ctypes.c_char_p * len(names))(*map(_c.text, names[1:])),
+        part=_c.text(part),
         kind=kind,
         data=held.data_ptr(),
         dtype=_TYPES[held.dtype],

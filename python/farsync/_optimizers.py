@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from farsync import _memory
 from farsync._errors import Error
 from farsync._inventory import Entry
+from farsync._parallel import never_compiled
 
 _SEARCH_DEPTH = 5
 
@@ -39,29 +40,23 @@ def hookable(optimizer: object) -> Optimizer:
 class StepHooks:
     """Calls `before` and `after` once for each step, though `super().step()` runs hooks again.
 
-    Both are told whether the step has a closure, and so runs its own backward pass.
+    `after` is told whether the step had a closure, and so ran its own backward pass.
     """
 
     def __init__(
-        self, optimizer: Optimizer, before: Callable[[bool], None], after: Callable[[bool], None]
+        self, optimizer: Optimizer, before: Callable[[], None], after: Callable[[bool], None]
     ) -> None:
         self._before, self._after = before, after
         self._depths: list[int] = []  # Of the stack, in each step() that has not returned.
-        self._hooks = [
-            optimizer.register_step_pre_hook(torch.compiler.disable(self._enter)),
-            optimizer.register_step_post_hook(torch.compiler.disable(self._leave)),
-        ]
+        optimizer.register_step_pre_hook(never_compiled(self._enter))
+        optimizer.register_step_post_hook(never_compiled(self._leave))
 
-    def remove(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
-
-    def _enter(self, _: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _enter(self, *_: object) -> None:
         # A step() that raised ran no hook on its way out. It cannot enclose one that is no deeper.
         depth = sum(1 for _ in traceback.walk_stack(sys._getframe()))
         self._depths = [outer for outer in self._depths if outer < depth]
         if not self._depths:
-            self._before(any(map(callable, (*args[1:], *kwargs.values()))))
+            self._before()
         self._depths.append(depth)
 
     def _leave(self, _: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -134,10 +129,11 @@ def check_no_master_copy(optimizer: object, trained: Sequence[Entry], moved: set
 
 
 def _is_copy(kept: Tensor, weight: Tensor) -> bool:
-    if not weight.numel() or not weight.is_contiguous() and kept.shape != weight.shape:
+    if not weight.numel() or kept.shape not in (weight.shape, (weight.numel(),)):
         return False
-    # Within one unit in the last place, since an optimizer may round at random.
-    close = functools.partial(torch.allclose, rtol=torch.finfo(weight.dtype).eps, atol=1e-7)
+    # An optimizer may round at random, and so be off by one in the last place.
+    rounding = torch.finfo(weight.dtype).eps * (kept.dtype != weight.dtype)
+    close = functools.partial(torch.allclose, rtol=rounding, atol=rounding * 1e-4)
     kept = kept.detach().reshape(weight.shape)
     return close(_memory.sample(kept), _memory.sample(weight)) and close(kept.to(weight), weight)
 

@@ -1,8 +1,10 @@
 """How a model is spread over its region's ranks, and so who averages its gradients."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar, cast
 
+import torch
 from torch import Tensor, nn
 from torch.distributed._composable.replicate import DDP as Replicated
 from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
@@ -11,6 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from farsync._errors import Error
 from farsync._place import Place, torch_rank
+
+_Hook = TypeVar("_Hook", bound=Callable[..., object])
+
+
+def never_compiled(hook: _Hook) -> _Hook:
+    """Keeps torch.compile from tracing a hook, which has to run in every call."""
+    return cast(_Hook, torch.compiler.disable(hook))  # type: ignore[no-untyped-call]
 
 
 def check_wrappers(model: nn.Module) -> None:

@@ -58,15 +58,11 @@ class Sync(Place):
         self._model, self._watch, self._averager = model, watch, averager
         self._samples_per_step, self._total_steps = samples_per_step, total_steps
         self._counting = optimizers[-1] if auto_step else None
-        self._hooked = bool(optimizers)
         self._in_anchor = False
         self._step = self._previous_step = agent.step()
-        self._hooks = [
-            _optimizers.StepHooks(
-                optimizer, self._before_step, functools.partial(self._after_step, optimizer)
-            )
-            for optimizer in optimizers
-        ]
+        for optimizer in optimizers:
+            after = functools.partial(self._after_step, optimizer)
+            _optimizers.StepHooks(optimizer, self._before_step, after)
         if scaler is not None and self._counting is not None:
             _optimizers.on_skipped_step(scaler, self._counting, lambda: self._step, self._on_skip)
 
@@ -100,7 +96,7 @@ class Sync(Place):
             return
         self._expect_training("finish()")
         with self._agent.together():
-            if self._hooked:
+            if self._counting is not None:
                 self._watch.before_first_step()
             self._watch.follow()
             self._agent.call("finish")
@@ -148,7 +144,7 @@ class Sync(Place):
                 number = float(value.detach() if isinstance(value, Tensor) else value)
             except (TypeError, ValueError, RuntimeError) as error:
                 raise Error(f"the metric `{name}` is not one number: {error}") from None
-            self._agent.call("report", name.encode(), number)
+            self._agent.call("report", _c.text(name), number)
 
     def stats(self) -> Stats:
         """This rank's figures as of the last round that it adopted."""
@@ -172,14 +168,13 @@ class Sync(Place):
                 "there, or raise `total_steps`"
             )
 
-    def _before_step(self, _has_closure: bool) -> None:
+    def _before_step(self) -> None:
         if self.finished and self._agent.alone and self._step != self._total_steps:
             # Nobody else is concerned, so a notebook may train on, or attach again.
             return
         self._expect_training("optimizer.step()")
         with self._agent.together():
             self._watch.before_first_step()
-            self._watch.before_step()
             if self._averager is not None:
                 self._averager.settle()
 
@@ -194,6 +189,8 @@ class Sync(Place):
 
     def _on_skip(self) -> None:
         if not self.finished:
+            with self._agent.together():
+                self._watch.before_first_step()
             self._advance(None)
 
     def _advance(self, samples: int | None) -> None:
@@ -201,8 +198,7 @@ class Sync(Place):
             samples = self._samples_per_step or _c.SAMPLES_UNKNOWN
         step = self._step + 1
         with self._agent.together():
-            if self._counting is None:
-                self._watch.before_step()
+            self._watch.after_step()
             if step & (step - 1) == 0 or step % _AUDIT_PERIOD == 0:
                 self._watch.audit(self.rank_count)
             elif self._agent.is_due():

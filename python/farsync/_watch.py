@@ -72,7 +72,7 @@ class Watch:
         self._samples = {e: _memory.sample(e.tensor) for e in self._trained + self._frozen}
         guarded = {id(holder) for entry in self._samples for holder, _ in entry.slots}
         self._hooks = [
-            module.register_load_state_dict_pre_hook(self.load_guard)
+            module.register_load_state_dict_pre_hook(self.load_guard)  # type: ignore[no-untyped-call]
             for module in self._model.modules()
             if id(module._parameters) in guarded
         ]
@@ -81,8 +81,9 @@ class Watch:
         for hook in self._hooks:
             hook.remove()
 
-    def before_step(self) -> None:
+    def after_step(self) -> None:
         """Cheap enough for every step."""
+        self._untouched = False
         if any(map(_requires_grad, self._frozen_tensors)):
             name = next(entry.label for entry in self._frozen if entry.tensor.requires_grad)
             raise Error(
@@ -123,14 +124,17 @@ class Watch:
                 self._addresses[entry], moved = now, True
         if moved:
             self._check_apart()
+        for name, parameter in self._model.named_parameters():
+            if parameter.requires_grad and id(parameter) not in self._known:
+                raise Error(
+                    f"`{name}` was added or replaced after attaching, so it is in no round: build "
+                    "the whole model before farsync.attach()"
+                )
 
     def _current(self, entry: Entry) -> Tensor:
-        try:
-            tensors = entry.tensors()
-        except LookupError:
-            tensors = []
-        for tensor in tensors or [None]:
-            if not isinstance(tensor, Tensor) or (
+        tensors = entry.tensors()
+        for tensor in tensors or [entry.tensor]:
+            if len(tensors) < len(entry.slots) or (
                 entry.kind == Kind.TRAINED and id(tensor) not in self._known
             ):
                 problem = "was replaced or removed"
@@ -159,15 +163,9 @@ class Watch:
     def audit(self, rank_count: int) -> None:
         """Collective. The slower checks, for now and then."""
         self.follow()
-        for name, parameter in self._model.named_parameters():
-            if id(parameter) not in self._known:
-                raise Error(
-                    f"`{name}` was added or replaced after attaching, so it is in no round: build "
-                    "the whole model before farsync.attach()"
-                )
         for entry in self._frozen:
-            entry.tensor = entry.tensors()[0]
-            if self._has_changed(entry):
+            entry.tensor = next(iter(entry.tensors()), entry.tensor)
+            if not _memory.obstacle(entry.tensor) and self._has_changed(entry):
                 raise Error(
                     f"`{entry.label}` has changed since attaching, but it is in no round, being "
                     "frozen or a float64 buffer: name an EMA copy in `average=`, convert a buffer "
@@ -197,10 +195,11 @@ class Watch:
         spread = extremes.sum(0)
         if spread.norm() > 0.1 * extremes.abs().amax(0).norm():
             by_entry = [each.norm() for each in spread.split_with_sizes(list(map(len, moves)))]
+            worst = whole[int(torch.stack(by_entry).argmax())]
             raise Error(
-                f"the region's ranks have trained `{whole[int(torch.stack(by_entry).argmax())].label}` "
-                "to different values, so they do not step with the same gradients: call the DDP "
-                'wrapper and not the model inside it, or give gradients="agent"'
+                f"the region's ranks have trained `{worst.label}` to different values, so they do "
+                "not step with the same gradients: call the DDP wrapper and not the model inside "
+                'it, or give gradients="agent"'
             )
 
 

@@ -97,6 +97,11 @@ def run_alone(function, ranks=None, fails=False, timeout=120):
     return results if ranks else results[0]
 
 
+def in_child(function, timeout=60):
+    """For a rank that has not met farsync yet: the result of a first try, in a fork of it."""
+    return _fork_all(function, [{}], timeout)[0]
+
+
 def _assert_none_raised(results):
     raised = [each for each in results if isinstance(each, Raised)]
     assert not raised, "\n".join(each.traceback or each.message for each in raised)

@@ -1,0 +1,43 @@
+"""What the benchmarks share: starting ranks, and timing two steps against each other."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+
+def run_as_region(main: Callable[[], None], ranks: int) -> None:
+    """Calls `main` in each rank of one region, in a run so sparse that no round falls due."""
+    if os.environ.get("FARSYNC_COORDINATOR"):
+        return main()
+    with tempfile.TemporaryDirectory() as directory:
+        file = Path(directory) / "run.toml"
+        file.write_text(f'sync.every = 1e9\n[[region]]\nname = "here"\nranks_per_node = {ranks}\n')
+        run = ["run", str(file), "--dir", f"{directory}/run", "--", sys.executable, *sys.argv]
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        sys.exit(subprocess.call([sys.executable, "-m", "farsync", *run], env=environment))
+
+
+def time_in_turns(
+    steps: dict[str, Callable[[], None]], turns: int, before: Callable[[], object]
+) -> dict[str, list[float]]:
+    """Each step's seconds in each turn. The order rotates, and `before` is not timed."""
+    names = list(steps)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(-5, turns):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            before()
+            start = time.perf_counter()
+            steps[name]()
+            if turn >= 0:
+                seconds[name].append(time.perf_counter() - start)
+    return seconds
+
+
+def spread(values: list[float], scale: float = 1) -> str:
+    low, middle, high = (scale * each for each in statistics.quantiles(values, n=4))
+    return f"{middle:.3g} (quartiles {low:.3g} to {high:.3g})"
