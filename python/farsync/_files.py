@@ -18,7 +18,7 @@ def library() -> Path:
     """The shared library that implements farsync.h. Raises OSError unless it can be loaded."""
     path = _find("lib/libfarsync.so")
     try:
-        ctypes.CDLL(path)
+        ctypes.CDLL(str(path))
     except OSError as error:
         raise OSError(f"{path} cannot be loaded: {error}\n{_SYSTEM_LIBRARIES}") from None
     return path
