@@ -1,0 +1,202 @@
+"""Makes a Transformers `Trainer` one region of a run: `farsync.transformers.attach(trainer)`."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+from transformers import Trainer, TrainerCallback
+
+import farsync
+from farsync import _trainers
+from farsync._shares import OWN_SHARDING, IndexedShare, StreamShare
+from farsync._trainers import Attachment, Options, refuse_any
+
+__all__ = ["attach"]
+
+
+def attach(trainer: Trainer, *, shard_data: bool = True, **options: Unpack[Options]) -> Attachment:
+    """Makes `trainer.train()` train one region of the run. Call it before that.
+
+    The region trains on its share of `train_dataset`, or with `shard_data=False` on all of it, and
+    writes to `output_dir`/REGION. When training ends, the model and the last checkpoint hold the
+    anchor. `options` go to `farsync.attach`. Without FARSYNC_COORDINATOR, nothing is changed.
+    """
+    callback = _Callback(trainer, options)
+    if _trainers.is_alone():
+        return callback
+    attached = any(isinstance(other, _Callback) for other in trainer.callback_handler.callbacks)
+    refuse_any((attached, _trainers.ATTACHED_TWICE))
+    _check_settings(trainer)
+    _use_all_ranks(trainer)
+    trainer.args.output_dir = _trainers.region_directory(str(trainer.args.output_dir))
+    # The trainer has its loader and its number of steps before any callback runs, and shows
+    # callbacks the loss only every `logging_steps`.
+    if shard_data:
+        vars(trainer)["get_train_dataloader"] = _on_share(trainer, trainer.get_train_dataloader)
+    vars(trainer)["training_step"] = callback.recording(trainer.training_step)
+    trainer.add_callback(callback)
+    return callback
+
+
+def _check_settings(trainer: Trainer) -> None:
+    args = trainer.args
+    model_parallel = trainer.get_tp_size() * trainer.get_cp_size() * trainer.get_sp_size() > 1
+    refuse_any(
+        (trainer.is_deepspeed_enabled, _trainers.NO_MASTER_COPIES),
+        (trainer.is_fsdp_enabled or args.fsdp, _trainers.NO_SHARDED_MODELS.format("FSDP")),
+        (model_parallel, _trainers.NO_SHARDED_MODELS.format("Tensor or sequence parallelism")),
+        (
+            args.load_best_model_at_end,
+            "load_best_model_at_end would replace the run's result with one region's earlier "
+            "weights: turn it off (EarlyStoppingCallback needs only metric_for_best_model)",
+        ),
+        (
+            args.auto_find_batch_size,
+            "auto_find_batch_size starts training again, and a run trains once: find the size "
+            "alone, and set per_device_train_batch_size",
+        ),
+        (
+            args.push_to_hub,
+            "with push_to_hub, regions would overwrite one another's pushes: turn it off, and call "
+            "trainer.push_to_hub() after training in the first region alone",
+        ),
+    )
+
+
+def _use_all_ranks(trainer: Trainer) -> None:
+    """Without `use_cpu`, Accelerate ignores WORLD_SIZE on a CPU, and each rank trains alone."""
+    args, ranks = trainer.args, farsync.place().rank_count
+    if args.world_size != ranks and args.device.type == "cpu" and not args.use_cpu:
+        args.use_cpu = True
+        del vars(args)["_setup_devices"]  # A cached property, which `args.device` runs again.
+        assert args.device.type == "cpu"
+        trainer.create_accelerator_and_postprocess()
+    if args.world_size != ranks:
+        raise farsync.Error(
+            f"the region has {ranks} ranks and the Trainer's world size is {args.world_size}, so "
+            "they would not average their gradients: start them with `farsync run`, or set "
+            "torchrun's variables before creating TrainingArguments"
+        )
+
+
+def _on_share(
+    trainer: Trainer, make_loader: Callable[[], DataLoader[Any]]
+) -> Callable[[], DataLoader[Any]]:
+    """`make_loader`, seeing only the region's share. Accelerate splits that among the ranks."""
+
+    def make_region_loader() -> DataLoader[Any]:
+        whole = trainer.train_dataset
+        refuse_any(
+            (whole is None, f"the Trainer has no train_dataset to split: set it, or {OWN_SHARDING}")
+        )
+        trainer.train_dataset = share = _share_of(whole)
+        try:
+            loader = make_loader()
+        finally:
+            trainer.train_dataset = whole
+        if not _reads(loader, share):
+            raise farsync.Error(
+                f"{type(trainer).__name__}.get_train_dataloader() does not read train_dataset, so "
+                f"every region would train on the same data: make it do so, or {OWN_SHARDING}"
+            )
+        return loader
+
+    return make_region_loader
+
+
+def _share_of(whole: Any) -> Any:
+    share = _trainers.region_share()
+    if isinstance(whole, IterableDataset):
+        return StreamShare(whole, share)
+    # The Trainer drops unused columns and reads lengths only from this type.
+    if isinstance(whole, getattr(sys.modules.get("datasets"), "Dataset", ())):
+        positions = IndexedShare(range(len(whole)), share)
+        return whole.select([positions[n] for n in range(len(positions))])
+    return IndexedShare(whole, share)
+
+
+def _reads(loader: object, share: Any) -> bool:
+    source: Any = loader
+    while source is not share and hasattr(source, "dataset"):
+        source = source.dataset
+    # Dropping the columns of a `datasets.Dataset` makes a new one.
+    return source is share or (type(source) is type(share) and len(source) == len(share))
+
+
+class _Callback(Attachment, TrainerCallback):
+    def __init__(self, trainer: Trainer, options: Options) -> None:
+        super().__init__(options)
+        self._trainer = trainer
+        self._losses: list[torch.Tensor] = []  # Each batch's part of this step's loss.
+        self._anchor_saved = False
+
+    def recording(self, training_step: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+        def record(*arguments: Any, **keywords: Any) -> torch.Tensor:
+            self._losses.append(training_step(*arguments, **keywords))
+            return self._losses[-1]
+
+        return record
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        trainer = self._trainer
+        optimizer = getattr(trainer.optimizer, "optimizer", trainer.optimizer)
+        _check_settings(trainer)
+        refuse_any(
+            (self.sync, _trainers.TRAINS_ONCE),
+            (trainer.state.global_step, _trainers.NO_RESUMING.format("resume_from_checkpoint")),
+            (
+                trainer.state.is_hyper_param_search,
+                "a run trains once, so it cannot search hyperparameters: start one for each trial",
+            ),
+            (
+                hasattr(optimizer, "eval"),
+                f"{type(optimizer).__name__} swaps the weights for a copy of its own, which the "
+                "other regions' updates would not reach: choose another `optim`",
+            ),
+        )
+        # Last, so as to see whether another callback has asked to stop.
+        handler = trainer.callback_handler
+        handler.callbacks = [*(other for other in handler.callbacks if other is not self), self]
+
+        self._join(trainer.model, optimizer, trainer.state.max_steps)
+        assert self.sync is not None
+        trainer.state.global_step = self.sync.step
+        _trainers.seed_generators(self.sync.seed(trainer.args.seed))
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        assert self.sync is not None
+        args = self._trainer.args
+        batches = len(self._losses)
+        if not self._trainer.accelerator.split_batches:
+            batches *= args.world_size
+        self.sync.report(loss=float(sum(self._losses)))
+        self._losses.clear()
+        self._advance(batches * args.train_batch_size)
+        self._finish_if_stopping()
+
+    def on_evaluate(self, *_: Any, **keywords: Any) -> None:
+        if self.sync and "eval_loss" in keywords["metrics"]:
+            self.sync.report(eval_loss=keywords["metrics"]["eval_loss"])
+        self._finish_if_stopping()
+
+    def on_epoch_end(self, *_: Any, **__: Any) -> None:
+        self._finish_if_stopping()
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self._anchor_saved = self._finished
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        trainer = self._trainer
+        self._finish()
+        if trainer.args.save_strategy != "no" and not self._anchor_saved:
+            trainer._save_checkpoint(trainer.model_wrapped, trial=None)
+            trainer.callback_handler.on_save(trainer.args, trainer.state, trainer.control)
+
+    def _finish_if_stopping(self) -> None:
+        """Finishes before the evaluation and the checkpoint that follow the last step."""
+        # A stop that is asked for before a step, or inside one, still lets that step happen.
+        after_a_step = self.sync and self.sync.step and not self._losses
+        if after_a_step and self._trainer.control.should_training_stop:
+            self._finish()
