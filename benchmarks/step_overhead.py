@@ -1,6 +1,6 @@
 """The time that attaching adds to a step with no round due: 500 tensors, external gradients.
 
-    python benchmarks/step_overhead.py [--frozen 250] [--turns 1000]
+    python benchmarks/step_overhead.py [--frozen 250] [--turns 1100]
 
 Two equal models take turns, and one is attached. With external gradients farsync acts only inside
 optimizer.step(), so that is what is timed, around an update that does nothing: the real update's
@@ -28,7 +28,7 @@ class Idle(torch.optim.Optimizer):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frozen", type=int, default=0, help="how many of the tensors are frozen")
-    parser.add_argument("--turns", type=int, default=500)
+    parser.add_argument("--turns", type=int, default=1100, help="1,024 reach the periodic audit")
     arguments = parser.parse_args()
 
     plain, attached, busy = (

@@ -8,7 +8,7 @@ import itertools
 import os
 import sys
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator
 from types import TracebackType
 
 from farsync import _c
@@ -17,12 +17,30 @@ from farsync._errors import Error
 _MAX_REASON = 2000
 
 
+class _Together:
+    """Encloses work that the other ranks wait for: if it raises, they are told.
+
+    It is entered in every step, where `contextlib`'s generators would cost more than the work.
+    """
+
+    def __init__(self, fail: Callable[[BaseException], None]) -> None:
+        self._fail = fail
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error is not None:
+            self._fail(error)
+
+
 class Agent:
     """Open from its making until the interpreter exits. It knows nothing of PyTorch."""
 
     def __init__(self, rank: int = 0, rank_count: int = 0) -> None:
         self.alone = not os.environ.get("FARSYNC_COORDINATOR")
         self.joined = self.finished = False
+        self.together = _Together(self.fail)
         self._library = _c.library()
         self._process = os.getpid()
         self._handle = ctypes.c_void_p()
@@ -43,6 +61,12 @@ class Agent:
     def call(self, function: str, *arguments: object) -> None:
         """Calls `farsync_FUNCTION` on this agent, and raises what goes wrong."""
         self._check(getattr(self._library, f"farsync_{function}")(self._handle, *arguments))
+
+    def advance(self, samples: int) -> int:
+        """Returns the run's step."""
+        if status := self._library.farsync_advance(self._handle, samples):
+            self._check(status)
+        return self.step()
 
     def step(self) -> int:
         return int(self._library.farsync_step(self._handle))
@@ -69,15 +93,6 @@ class Agent:
         text = "".join(traceback.format_exception_only(error)).strip()
         reason = (str(error) if isinstance(error, Error) else text)[:_MAX_REASON]
         self._library.farsync_fail(self._handle, reason.encode(errors="backslashreplace"))
-
-    @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
-        """For work that the other ranks wait for: if it raises, they are told."""
-        try:
-            yield
-        except BaseException as error:
-            self.fail(error)
-            raise
 
     def _check(self, status: int) -> None:
         if status == _c.Status.OK:

@@ -87,7 +87,7 @@ def attach(
         raise Error("the model has nothing to synchronise: unfreeze what it trains, then attach")
     averages = _parallel.agent_averages(root, gradients) and place.rank_count > 1
     if averages:
-        _parallel.check_dense_gradients(root)
+        _parallel.check_agent_can_average(root)
     if averages and agent.alone:
         raise Error(
             f"the agent cannot average over {place.rank_count} ranks without a coordinator: start "
@@ -96,7 +96,7 @@ def attach(
     descriptions = [entry.describe() for entry in entries]
     watch = Watch(agent, root, averaged, optimizers, entries, given)
 
-    with agent.together():
+    with agent.together:
         agent.joined = True
         for description in descriptions:
             agent.call("add_tensor", description)

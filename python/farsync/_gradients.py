@@ -154,7 +154,7 @@ class Averager:
 
             hook = outer.register_hook(on_return)
             return
-        with self._agent.together():
+        with self._agent.together:
             self._complete_pass()
 
     def _start_next(self) -> None:

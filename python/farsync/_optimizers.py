@@ -1,8 +1,8 @@
 """Hearing of optimizers' steps, and refusing optimizers that would undo an adoption."""
 
 import functools
+import math
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -40,7 +40,7 @@ def hookable(optimizer: object) -> Optimizer:
 class StepHooks:
     """Calls `before` and `after` once for each step, though `super().step()` runs hooks again.
 
-    `after` is told whether the step had a closure, and so ran its own backward pass.
+    `after` is told whether the step had arguments: a closure runs its own backward pass.
     """
 
     def __init__(
@@ -53,8 +53,11 @@ class StepHooks:
 
     def _enter(self, *_: object) -> None:
         # A step() that raised ran no hook on its way out. It cannot enclose one that is no deeper.
-        depth = sum(1 for _ in traceback.walk_stack(sys._getframe()))
-        self._depths = [outer for outer in self._depths if outer < depth]
+        depth, frame = 0, sys._getframe().f_back
+        while frame is not None:
+            depth, frame = depth + 1, frame.f_back
+        while self._depths and self._depths[-1] >= depth:
+            self._depths.pop()
         if not self._depths:
             self._before()
         self._depths.append(depth)
@@ -62,7 +65,7 @@ class StepHooks:
     def _leave(self, _: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._depths.pop()
         if not self._depths:
-            self._after(any(map(callable, (*args[1:], *kwargs.values()))))
+            self._after(len(args) > 1 or bool(kwargs))
 
 
 def was_skipped(optimizer: Optimizer) -> bool:
@@ -101,7 +104,9 @@ def check_parameters(optimizers: Sequence[Optimizer], known: set[int]) -> None:
                     )
 
 
-def check_no_master_copy(optimizer: object, trained: Sequence[Entry], moved: set[Entry]) -> None:
+def check_no_master_copy(
+    optimizer: object, trained: Sequence[Entry], moved: Callable[[Entry], bool]
+) -> None:
     """Refuses an optimizer that keeps a copy of a weight: its next step would write that back.
 
     A copy in the weight's own type may be just a record of where training began, so it counts only
@@ -109,18 +114,27 @@ def check_no_master_copy(optimizer: object, trained: Sequence[Entry], moved: set
     """
     if type(optimizer).__module__.startswith("torch."):
         return
-    weights: dict[int, list[tuple[Entry, Tensor]]] = {}
-    for entry in trained:
-        weight = _memory.local(entry.tensor).detach()
-        weights.setdefault(weight.numel(), []).append((entry, weight))
-    own = {weight.data_ptr() for alike in weights.values() for _, weight in alike}
-    for kept in _tensors_in(optimizer, _SEARCH_DEPTH, set()):
-        if _memory.obstacle(kept) or not kept.is_floating_point() or kept.data_ptr() in own:
-            continue
-        for entry, weight in weights.get(kept.numel(), ()):
-            suspect = kept.dtype.itemsize > weight.dtype.itemsize or entry in moved
-            # Constants, such as a new bias and new momentum, are equal by chance.
-            if suspect and _is_copy(kept, weight) and weight.min() != weight.max():
+    weights = {entry: _memory.local(entry.tensor) for entry in trained}
+    own = {weight.data_ptr() for weight in weights.values()}
+    candidates = [
+        kept
+        for kept in _tensors_in(optimizer, _SEARCH_DEPTH, set())
+        if kept.is_floating_point() and kept.layout == torch.strided and kept.data_ptr() not in own
+    ]
+    if not candidates:
+        return
+    # A model has hundreds of weights of one size, so only those that end alike are compared.
+    by_size: dict[int, list[Entry]] = {}
+    for entry, weight in weights.items():
+        by_size.setdefault(weight.numel(), []).append(entry)
+    leads = {entry: _lead(weight) for entry, weight in weights.items()}
+    for kept in candidates:
+        lead = math.nan if _memory.obstacle(kept) else _lead(kept)
+        for entry in by_size.get(kept.numel(), ()):
+            weight = weights[entry]
+            if not math.isclose(lead, leads[entry], rel_tol=0.01) or not _is_copy(kept, weight):
+                continue
+            if kept.dtype.itemsize > weight.dtype.itemsize or moved(entry):
                 raise Error(
                     f"{type(optimizer).__name__} keeps its own {kept.dtype} master copy of "
                     f"`{entry.label}`, which would overwrite what other regions learn: keep the "
@@ -128,14 +142,18 @@ def check_no_master_copy(optimizer: object, trained: Sequence[Entry], moved: set
                 )
 
 
+def _lead(tensor: Tensor) -> float:
+    """The last value, or NaN for none or zero: new biases and momenta are equal by chance."""
+    return (float(tensor.detach()[(-1,) * tensor.dim()]) if tensor.numel() else 0) or math.nan
+
+
 def _is_copy(kept: Tensor, weight: Tensor) -> bool:
-    if not weight.numel() or kept.shape not in (weight.shape, (weight.numel(),)):
+    if kept.shape not in (weight.shape, (weight.numel(),)) or weight.min() == weight.max():
         return False
     # An optimizer may round at random, and so be off by one in the last place.
     rounding = torch.finfo(weight.dtype).eps * (kept.dtype != weight.dtype)
-    close = functools.partial(torch.allclose, rtol=rounding, atol=rounding * 1e-4)
-    kept = kept.detach().reshape(weight.shape)
-    return close(_memory.sample(kept), _memory.sample(weight)) and close(kept.to(weight), weight)
+    kept = kept.detach().reshape(weight.shape).to(weight)
+    return torch.allclose(kept, weight, rtol=rounding, atol=rounding * 1e-4)
 
 
 def _tensors_in(value: object, depth: int, seen: set[int]) -> Iterator[Tensor]:

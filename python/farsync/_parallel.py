@@ -11,6 +11,7 @@ from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
+from farsync import _memory
 from farsync._errors import Error
 from farsync._place import Place, torch_rank
 
@@ -78,7 +79,13 @@ def _averaged_by_torch(model: nn.Module) -> Iterator[Tensor]:
             yield from (p for p in module.parameters() if isinstance(p, DTensor))
 
 
-def check_dense_gradients(model: nn.Module) -> None:
+def check_agent_can_average(model: nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad and _memory.obstacle(parameter):
+            raise Error(
+                f"`{name}` is excluded, but is trained, and the agent cannot average a gradient of "
+                "its type: freeze it, or wrap the model in DDP"
+            )
     for name, module in model.named_modules():
         sparse = isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.sparse
         if sparse and any(parameter.requires_grad for parameter in module.parameters()):

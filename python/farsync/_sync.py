@@ -17,7 +17,8 @@ from farsync._gradients import Averager
 from farsync._place import Place
 from farsync._watch import Watch
 
-# The slower checks run after steps 1, 2, 4... up to this one, and then after each multiple of it.
+# The slower checks run after these steps, and then after each multiple of the period.
+_EARLY_AUDITS = frozenset({1, 4, 32, 256})
 _AUDIT_PERIOD = 1024
 
 
@@ -95,7 +96,7 @@ class Sync(Place):
         if self.finished:
             return
         self._expect_training("finish()")
-        with self._agent.together():
+        with self._agent.together:
             if self._counting is not None:
                 self._watch.before_first_step()
             self._watch.follow()
@@ -111,7 +112,7 @@ class Sync(Place):
         if self._in_anchor or self.finished:
             yield
             return
-        with self._agent.together():
+        with self._agent.together:
             self._watch.follow()
             self._agent.call("enter_anchor")
         # Leaving restores the weights, so a script may load others meanwhile. Alone, it does not.
@@ -120,7 +121,7 @@ class Sync(Place):
             yield
         finally:
             self._in_anchor, self._watch.load_guard.armed = False, True
-            with self._agent.together():
+            with self._agent.together:
                 self._watch.follow()
                 self._agent.call("leave_anchor")
 
@@ -169,27 +170,28 @@ class Sync(Place):
             )
 
     def _before_step(self) -> None:
-        if self.finished and self._agent.alone and self._step != self._total_steps:
-            # Nobody else is concerned, so a notebook may train on, or attach again.
+        if self._in_anchor or self._agent.finished:
+            # Alone and after finish(), nobody else is concerned: a notebook may train on.
+            if self._in_anchor or not self._agent.alone or self._step == self._total_steps:
+                self._expect_training("optimizer.step()")
             return
-        self._expect_training("optimizer.step()")
-        with self._agent.together():
+        with self._agent.together:
             self._watch.before_first_step()
             if self._averager is not None:
                 self._averager.settle()
 
     def _after_step(self, optimizer: Optimizer, has_closure: bool) -> None:
-        if self.finished:
+        if self._agent.finished:
             return
         if has_closure and self._averager is not None:
-            with self._agent.together():
+            with self._agent.together:
                 self._averager.settle(may_catch_up=False)
         if optimizer is self._counting and not _optimizers.was_skipped(optimizer):
             self._advance(None)
 
     def _on_skip(self) -> None:
         if not self.finished:
-            with self._agent.together():
+            with self._agent.together:
                 self._watch.before_first_step()
             self._advance(None)
 
@@ -197,13 +199,12 @@ class Sync(Place):
         if samples is None:
             samples = self._samples_per_step or _c.SAMPLES_UNKNOWN
         step = self._step + 1
-        with self._agent.together():
+        with self._agent.together:
             self._watch.after_step()
-            if step & (step - 1) == 0 or step % _AUDIT_PERIOD == 0:
+            if step in _EARLY_AUDITS or step % _AUDIT_PERIOD == 0:
                 self._watch.audit(self.rank_count)
             elif self._agent.is_due():
                 self._watch.follow()
-            self._agent.call("advance", samples)
-        self._previous_step, self._step = self._step, self._agent.step()
+            self._previous_step, self._step = self._step, self._agent.advance(samples)
         if self._total_steps is not None and self._step >= self._total_steps:
             self.finish()

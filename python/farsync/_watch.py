@@ -5,7 +5,7 @@ in `finish()`. So `follow` runs before those, and the steps between pay for none
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,9 @@ class _LoadGuard:
         self, module: nn.Module, state: dict[str, object], prefix: str, *_: object
     ) -> None:
         if self.armed and any(prefix + name in state for name in module._parameters):
-            raise Error(f"load_state_dict() was called on an attached model: {_LOAD_FIRST}")
+            raise Error(
+                f"load_state_dict() was called between attach() and finish(): {_LOAD_FIRST}"
+            )
 
     def __reduce__(self) -> tuple[object, ...]:
         # A copy or pickle of the model is not attached, and must load without farsync. It gets a
@@ -58,7 +60,11 @@ class Watch:
         self._sharded = [m for each in (model, *averaged) for m in _parallel.sharded_modules(each)]
         self._trained = [entry for entry in entries if entry.kind == Kind.TRAINED]
         self._frozen = [entry for entry in entries if entry.kind == Kind.FROZEN]
-        self._frozen_tensors = [entry.tensor for entry in self._frozen]
+        self._without_gradients = {
+            entry.label: entry.tensor
+            for entry in entries
+            if not (entry.is_synchronised or entry.part or entry.tensor.requires_grad)
+        }
         self._addresses = {e: _address(e.tensor) for e in entries if e.is_synchronised}
         self._forms = {entry: _form(entry.tensor) for entry in self._addresses}
         # Holding the tensors keeps their ids from being used again.
@@ -66,7 +72,7 @@ class Watch:
         self.load_guard = _LoadGuard()
         self._samples: dict[Entry, Tensor] = {}
         self._untouched = True
-        self._check_optimizers(moved=set())
+        self._check_optimizers(moved=lambda _: False)
 
     def start(self) -> None:
         self._samples = {e: _memory.sample(e.tensor) for e in self._trained + self._frozen}
@@ -84,8 +90,8 @@ class Watch:
     def after_step(self) -> None:
         """Cheap enough for every step."""
         self._untouched = False
-        if any(map(_requires_grad, self._frozen_tensors)):
-            name = next(entry.label for entry in self._frozen if entry.tensor.requires_grad)
+        if any(map(_requires_grad, self._without_gradients.values())):
+            name = next(name for name, t in self._without_gradients.items() if t.requires_grad)
             raise Error(
                 f"`{name}` was frozen on attaching and now requires a gradient, but it is in no "
                 "round: attach with it unfrozen, and freeze it afterwards until its time comes"
@@ -96,6 +102,7 @@ class Watch:
         if not self._untouched:
             return
         self._untouched = False
+        self.follow()
         # A few weights may change rightly, as an embedding with `max_norm` does.
         varied = [entry for entry in self._trained if self._samples[entry].any()]
         changed = [entry for entry in varied if self._has_changed(entry)]
@@ -171,14 +178,14 @@ class Watch:
                     "frozen or a float64 buffer: name an EMA copy in `average=`, convert a buffer "
                     "to float32, or name it in `exclude=`"
                 )
-        self._check_optimizers(moved=set(filter(self._has_changed, self._trained)))
+        self._check_optimizers(moved=self._has_changed)
         if rank_count > 1 and not self._agent.alone:
             self._check_replicas()
 
     def _has_changed(self, entry: Entry) -> bool:
         return not torch.equal(_memory.sample(entry.tensor), self._samples[entry])
 
-    def _check_optimizers(self, moved: set[Entry]) -> None:
+    def _check_optimizers(self, moved: Callable[[Entry], bool]) -> None:
         _optimizers.check_parameters(self._optimizers, set(self._known))
         for optimizer in self._given:
             _optimizers.check_no_master_copy(optimizer, self._trained, moved)

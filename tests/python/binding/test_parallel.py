@@ -232,6 +232,8 @@ def test_what_cannot_be_spread_over_ranks_is_refused_with_the_remedy():
     def rank():
         assert "`farsync run`, or wrap the model in DDP" in refusal(mlp())
         assert "sparse=False" in refusal(nn.Embedding(3, 3, sparse=True))
+        waves = nn.ParameterList([torch.ones(2), torch.ones(2, dtype=torch.cfloat)])
+        assert "`1` is excluded, but is trained" in refusal(waves, exclude=["1"])
         mesh = mesh_of(dp=0)
         assert "unclear who averages" in refusal(mlp())
         assert "neither DDP nor FSDP2 holds `1.0.weight`" in refusal(

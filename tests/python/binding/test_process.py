@@ -90,6 +90,9 @@ def test_a_spawned_worker_can_be_given_the_place(tmp_path):
     assert run_ranks(rank, tmp_path, [1], OFTEN).summary["steps"] == 5
 
 
+WAITS = ("__init__", "call", "advance", "wait")  # The methods of Agent that wait.
+
+
 def seconds_to_interrupt(wait):
     """Presses Ctrl-C from a thread, which runs during the wait only if that releases the GIL."""
     pressed = []
@@ -98,7 +101,7 @@ def seconds_to_interrupt(wait):
         glimpses = 0
         while glimpses < 10:
             frame = sys._current_frames()[threading.main_thread().ident]
-            glimpses = glimpses + 1 if frame.f_code.co_name in ("__init__", "call", "wait") else 0
+            glimpses = glimpses + 1 if frame.f_code.co_name in WAITS else 0
             time.sleep(0.02)
         pressed.append(time.monotonic())
         os.kill(os.getpid(), signal.SIGINT)
