@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 
 namespace farsync::cli {
@@ -13,10 +14,14 @@ namespace {
 
 constexpr Seconds kProgressLinePeriod{5};
 
-// A reader that has gone away is no reason to end a run, so errors are ignored.
-void write(std::FILE* file, std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), file);
-  std::fflush(file);
+// False if the text was lost. A reader that has gone away, like `head`, did not want it.
+bool write(std::FILE* file, std::string_view text) {
+  const bool written = std::fwrite(text.data(), 1, text.size(), file) == text.size();
+  return (written && std::fflush(file) == 0) || errno == EPIPE;
+}
+
+std::string text_of(const Json& object) {
+  return object.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace
@@ -61,17 +66,15 @@ void Console::draw_progress() const {
 
 void Console::result(const Json& object, std::string_view text) {
   end_progress();
-  write(stdout, json_ ? object.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
-                      : std::string(text));
-  if (std::ferror(stdout) != 0) fail("cannot write to standard output");
+  if (!write(stdout, json_ ? text_of(object) : std::string(text))) {
+    fail("cannot write to standard output: {}", errno_text());
+  }
 }
 
 void Console::error(std::string_view message) {
   end_progress();
   note(fmt::format("{}{}", kErrorPrefix, printable(message)));
-  if (json_)
-    write(stdout,
-          Json{{"error", message}}.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  if (json_) write(stdout, text_of({{"error", message}}));
 }
 
 std::string printable(std::string_view text) {

@@ -11,8 +11,8 @@
 namespace farsync::cli {
 namespace {
 
-// The demo's steps take under 10 ms, so it takes many of them to hide a round trip.
-constexpr std::int64_t kOverlap = 20;
+// On two cores a step takes about 15 ms, so this hides a round trip. More would cost loss.
+constexpr std::int64_t kOverlap = 12;
 
 RunFile parse_demo(const DemoArguments& arguments, std::string_view sync) {
   std::string text = fmt::format("name = 'demo'\nseed = {}\n{}\n", arguments.seed, sync);
@@ -29,7 +29,7 @@ RunFile parse_demo(const DemoArguments& arguments, std::string_view sync) {
 // Like any default, the overlap shrinks to fit an interval that the user sets.
 RunFile demo_run(const DemoArguments& arguments) {
   const std::int64_t every = parse_demo(arguments, "").sync.every;
-  return parse_demo(arguments, fmt::format("sync.overlap = {}", std::min(kOverlap, every * 2 / 3)));
+  return parse_demo(arguments, fmt::format("sync.overlap = {}", std::min(kOverlap, every / 2)));
 }
 
 // One region, whose rounds only copy its weights to the anchor. That is plain training.
@@ -81,7 +81,7 @@ void demo(Console& console, const DemoArguments& arguments) {
                                       result_file};
   if (arguments.text) {
     demo::read_text(*arguments.text);
-    command.insert(command.end(), {"--text", std::filesystem::absolute(*arguments.text)});
+    command.insert(command.end(), {"--text", std::filesystem::canonical(*arguments.text)});
   }
 
   console.note(introduce(run, arguments));

@@ -34,14 +34,15 @@ class Program {
   }
 
   void run(std::span<const std::string> arguments) {
-    if (!arguments.empty()) check_command_name(arguments.front());
+    const std::string ask_for_help[] = {"--help"};
+    if (arguments.empty() || arguments.front() == "help") arguments = ask_for_help;
+    check_command_name(app_, arguments);
     try {
       app_.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
     } catch (const CLI::Success& help) {
       app_.exit(help);
       return;
     } catch (const CLI::ParseError& error) {
-      if (arguments.empty()) console_.note(app_.help());
       refuse("{} (see --help)", error.what());
     }
     action_();
@@ -53,8 +54,11 @@ class Program {
   CLI::App& add(CLI::App& parent, const std::string& name, const std::string& summary,
                 const std::function<void()>& action, Takes takes = Takes::no_command) {
     CLI::App& app = *parent.add_subcommand(name, summary);
-    app.add_flag("--json")->description("Print one JSON object, and all else to standard error");
-    app.callback([=, this] {
+    app.allow_extras();  // So that `refuse_extra` can say more than CLI11 would.
+    app.add_flag("--json")->disable_flag_override()->description(
+        "Print one JSON object, and all else to standard error");
+    app.callback([=, this, &app] {
+      for (const std::string& word : app.remaining()) refuse_extra(app, word, takes);
       if (takes == Takes::command && command_.empty()) {
         refuse("`{}` needs the training command after `--`, as in: -- python train.py", name);
       }
@@ -66,6 +70,21 @@ class Program {
       app.footer("The training command follows `--`. In it, {region} becomes the region's name.");
     }
     return app;
+  }
+
+  static void refuse_extra(const CLI::App& app, const std::string& word, Takes takes) {
+    const std::string start = fmt::format("`{}` does not take {}", app.get_name(), in_quotes(word));
+    std::vector<std::string_view> names;
+    for (const CLI::Option* option : app.get_options()) {
+      names.insert(names.end(), option->get_lnames().begin(), option->get_lnames().end());
+    }
+    if (word.starts_with("--")) {
+      const auto nearest = nearest_word(word.substr(2, word.find('=') - 2), names);
+      if (nearest) refuse("{}: did you mean --{}?", start, *nearest);
+    } else if (takes == Takes::command) {
+      refuse("{}: put `--` before the training command", start);
+    }
+    refuse("{} (see --help)", start);
   }
 
   static void add_overrides(CLI::App& app, std::vector<std::string>& overrides) {
@@ -176,14 +195,20 @@ class Program {
     }).add_option("--values", values_, "How many values; by default 2^26");
   }
 
-  void check_command_name(const std::string& word) {
+  static void check_command_name(const CLI::App& parent, std::span<const std::string> words) {
     std::vector<std::string_view> names;
-    for (const CLI::App* each : app_.get_subcommands({})) names.emplace_back(each->get_name());
-    if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
-    if (const auto nearest = nearest_word(word, names)) {
-      refuse("there is no command {}: did you mean `{}`?", in_quotes(word), *nearest);
+    for (const CLI::App* each : parent.get_subcommands({})) {
+      if (!words.empty() && each->get_name() == words[0])
+        return check_command_name(*each, words.subspan(1));
+      names.emplace_back(each->get_name());
     }
-    refuse("there is no command {}, only {}", in_quotes(word), listed(names));
+    if (names.empty() || (!words.empty() && words[0].starts_with('-'))) return;
+    if (words.empty())
+      refuse("`{}` needs one of these: {} (see --help)", parent.get_name(), listed(names));
+    if (const auto nearest = nearest_word(words[0], names)) {
+      refuse("there is no command {}: did you mean `{}`?", in_quotes(words[0]), *nearest);
+    }
+    refuse("there is no command {}, only {}", in_quotes(words[0]), listed(names));
   }
 
   Console& console_;

@@ -50,6 +50,7 @@ class Coordinator::Driver {
 
   void quit_on_signals() {
     loop_.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int signal) {
+      std::signal(signal, SIG_DFL);  // If the disk hangs, a second one still ends the process.
       handle(Fault{fmt::format("the coordinator was ended by SIG{}", sigabbrev_np(signal))});
     });
   }

@@ -144,7 +144,7 @@ std::size_t Layout::stored_bytes(const Chunk& chunk) const {
 
 std::string Layout::describe(std::size_t chunk) const {
   const std::vector<Piece>& pieces = chunks_[chunk].pieces;
-  const std::string first = "`" + tensors_[pieces.front().tensor].label() + "`";
+  std::string first = "`" + tensors_[pieces.front().tensor].label() + "`";
   if (pieces.size() == 1) return first;
   return "one of " + first + " to `" + tensors_[pieces.back().tensor].label() + "`";
 }

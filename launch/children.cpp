@@ -10,6 +10,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <sstream>
 
 namespace farsync {
@@ -49,8 +50,8 @@ class Tap : public std::enable_shared_from_this<Tap> {
   Lines lines_;
 };
 
-std::vector<pid_t> children_of_this_process() {
-  std::vector<pid_t> children;
+std::set<pid_t> children_of_this_process() {
+  std::set<pid_t> children;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     std::string stat;  // "PID (NAME) STATE PARENT ..."
@@ -58,7 +59,7 @@ std::vector<pid_t> children_of_this_process() {
     std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
     char state = 0;
     pid_t parent = 0;
-    if (after_name >> state >> parent && parent == ::getpid()) children.push_back(std::stoi(stat));
+    if (after_name >> state >> parent && parent == ::getpid()) children.insert(std::stoi(stat));
   }
   return children;
 }
@@ -84,7 +85,7 @@ class Children::State {
 
   // Each one that is killed leaves its own children to this process.
   ~State() {
-    for (auto left = children_of_this_process(); !left.empty(); left = children_of_this_process()) {
+    for (auto left = own_children(); !left.empty(); left = own_children()) {
       for (const pid_t pid : left) ::kill(pid, SIGKILL);
       for (const pid_t pid : left) ::waitpid(pid, nullptr, 0);
     }
@@ -118,6 +119,12 @@ class Children::State {
     std::function<void(Exit)> on_exit;
   };
 
+  std::set<pid_t> own_children() const {
+    std::set<pid_t> children = children_of_this_process();
+    for (const pid_t pid : inherited_) children.erase(pid);
+    return children;
+  }
+
   void signal_all(int signal) {
     for (const auto& [pid, child] : running_) ::kill(-pid, signal);
   }
@@ -132,6 +139,7 @@ class Children::State {
   }
 
   void reap(pid_t pid, int status) {
+    inherited_.erase(pid);
     const auto child = running_.extract(pid);
     if (!child) return;     // An adopted orphan.
     ::kill(-pid, SIGKILL);  // Its data loaders, say.
@@ -145,6 +153,7 @@ class Children::State {
   asio::signal_set sigchld_;
   Timer timer_;
   std::map<pid_t, Child> running_;
+  std::set<pid_t> inherited_ = children_of_this_process();  // A shell's `>(tee log)`, say.
   bool terminating_ = false;
 };
 

@@ -102,7 +102,10 @@ void RankAgent::join(Step total_steps) {
   expect(Phase::adding, "join");
   if (total_steps < Step{0}) refuse("the total number of steps is {}", total_steps);
   together([&] {
-    if (added_.empty()) refuse("cannot join with no tensors: add the model's first");
+    const auto trains = [](const HeldTensor& each) { return is_synchronised(each.spec.kind); };
+    if (std::ranges::none_of(added_, trains)) {
+      refuse("cannot join with no tensors to synchronise: add the model's trained ones first");
+    }
     check_disjoint(added_);
     if (!session_) return;
     share_ = std::make_unique<Share>(std::move(added_), welcome_.sync.fragments, collectives(),

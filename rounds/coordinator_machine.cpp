@@ -39,6 +39,13 @@ void Machine::on(const Stored& event) {
   }
 }
 
+// A run that is given up before it starts was most likely given up because of a region.
+void Machine::on(const Fault& event) {
+  const std::string& trouble = membership_.first_trouble();
+  const bool related = !exchange_ && !trouble.empty();
+  end(RunState::failed, related ? fmt::format("{}; then {}", trouble, event.reason) : event.reason);
+}
+
 void Machine::on(Received& event) {
   const std::optional<Member> member = membership_.find(event.peer.id);
   if (!member) return receive(event.peer, event.message);
@@ -153,6 +160,7 @@ Status Machine::status(Time now) const {
   if (admission_.layout()) status.parameters = admission_.layout()->parameters();
   if (exchange_) {
     status.round = exchange_->last_stored();
+    status.step = exchange_->last_step();
     status.digest = exchange_->digest();
     status.warnings = exchange_->warnings();
   }

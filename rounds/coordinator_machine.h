@@ -32,7 +32,7 @@ class Machine {
   void on(const Unpacked& event) { exchange_->on(event); }
   void on(const Stored& event);
   void on(const Merged& event) { exchange_->on(event); }
-  void on(const Fault& event) { end(RunState::failed, event.reason); }
+  void on(const Fault& event);
 
   void receive(const Peer& stranger, const Message& message);
   void receive(const Member& member, Message& message);

@@ -92,6 +92,7 @@ void Exchange::close_whole_rounds() {
     }
     round.closed = std::make_shared<RoundClosed>(closed);
     last_closed_ = round.call.round;
+    last_step_ = closed.step;
     if (drained) final_round_ = last_closed_;
     check_weighting(round);
     effects_.emplace_back(Store{std::move(closed)});

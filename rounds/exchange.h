@@ -34,6 +34,7 @@ class Exchange {
   void on(const Merged& event);
 
   Round last_stored() const { return last_stored_; }
+  Step last_step() const { return last_step_; }
   Digest digest() const { return digest_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
   bool everyone_finished() const;
@@ -79,6 +80,7 @@ class Exchange {
 
   std::deque<OpenRound> open_;  // From the round after `last_merged_` on.
   Round last_closed_, last_stored_, last_merged_;
+  Step last_step_;  // Of `last_closed_`.
   std::optional<Round> final_round_;
   Digest digest_ = digests_.whole();  // As of `last_merged_`.
   int rounds_alike_ = 0;

@@ -111,6 +111,7 @@ void Membership::enlist(const Peer& peer, const Enlist& message) {
 }
 
 void Membership::drop(Region& region, const std::string& reason) {
+  if (first_trouble_.empty()) first_trouble_ = reason;
   dismiss(region, Failure{reason});
   region = {.index = region.index,
             .name = region.name,

@@ -79,6 +79,9 @@ class Membership {
   // Tells the region's ranks and nodes why, and frees their places.
   void drop(Region& region, const std::string& reason);
 
+  // Why the first region to be dropped was.
+  const std::string& first_trouble() const { return first_trouble_; }
+
   void send_to_ranks(const Region& region, const Message& message);
   void dismiss(Region& region, const Message& last_words);
 
@@ -88,6 +91,7 @@ class Membership {
   const RunFile& run_;
   Effects& effects_;
   std::vector<Region> regions_;
+  std::string first_trouble_;
   std::map<PeerId, std::pair<int, int>> places_;  // The region and the rank.
 };
 

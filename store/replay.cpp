@@ -140,16 +140,22 @@ std::vector<FrozenChunk> read_frozen_chunks(const Disk& disk) {
 Status read_status(const Disk& disk) {
   LogReader log(disk);
   Status status;
+  std::optional<RoundMerged> last_merged;
   while (std::optional<Record> record = log.next(LogReader::Chunks::skip)) {
     if (auto* logged = std::get_if<Status>(&*record)) {
       logged->round = std::max(logged->round, status.round);
       logged->step = std::max(logged->step, status.step);
       status = std::move(*logged);
     } else if (const auto* closed = std::get_if<RoundClosed>(&*record)) {
+      status.reason.clear();  // What it waited for has come.
       status.round = closed->call.round;
       status.step = std::max(status.step, closed->step);
+    } else if (const auto* merged = std::get_if<RoundMerged>(&*record)) {
+      last_merged = *merged;
     }
   }
+  status.digest.reset();
+  if (last_merged && last_merged->round == status.round) status.digest = last_merged->digest;
   return status;
 }
 

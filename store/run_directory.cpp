@@ -52,7 +52,7 @@ RunDirectory::RunDirectory(const std::filesystem::path& path, const RunFile& run
     fail("cannot lock {}: {}", path.string(), errno_text());
   }
   disk_->remove(kAddressName);
-  disk_->remove(kLogName);  // Of a run that never got as far as a model.
+  disk_->remove(kLogName);  // Of a run that never got as far as a round.
   replace_file(*disk_, kSettingsName, to_toml(run));
 }
 
@@ -67,8 +67,8 @@ void check_unused(const std::filesystem::path& directory) {
   const std::unique_ptr<Disk> disk = open_disk(directory);
   if (!disk->exists(kLogName)) return;
   LogReader log(*disk);
-  while (const std::optional<Record> record = log.next()) {
-    if (!std::holds_alternative<Status>(*record)) {
+  while (const std::optional<Record> record = log.next(LogReader::Chunks::skip)) {
+    if (std::holds_alternative<RoundClosed>(*record)) {
       refuse("{} holds a run already, and this version cannot resume one: choose another --dir",
              directory.string());
     }

@@ -127,7 +127,8 @@ class Client::State {
     tune(socket);
     std::error_code ignored;
     local_host_ = socket.local_endpoint(ignored).address().to_string();
-    const auto stream = std::make_shared<Connection>(std::move(socket), options_.timeout);
+    const auto stream =
+        std::make_shared<Connection>(std::move(socket), Connection::Side::peer, options_.timeout);
     stream->start(
         {[this, raw = stream.get()](Message message) { receive(*raw, std::move(message)); },
          [this](const std::string& reason) {

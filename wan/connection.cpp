@@ -16,10 +16,11 @@ constexpr Seconds kLongestIdle{15};  // Well below the time in which firewalls f
 
 }  // namespace
 
-Connection::Connection(Socket socket, Seconds timeout)
+Connection::Connection(Socket socket, Side side, Seconds timeout)
     : socket_(std::move(socket)),
       writer_bell_(socket_.get_executor()),
       watchdog_(socket_.get_executor()),
+      side_(side),
       timeout_(timeout) {}
 
 void Connection::start(Handlers handlers, std::function<void()> on_gone) {
@@ -160,7 +161,10 @@ asio::awaitable<void> Connection::watch(Self /*self*/) {
     if (closing_) {
       if (now - last_written_ >= kLinger) abort();
     } else if (now - last_read_ >= timeout_ && socket_.available(ignored) == 0) {
-      lose(fmt::format("nothing came from it for {}", format_duration(timeout_)));
+      // Both sides may show this reason, so it reads the same from either.
+      lose(fmt::format("nothing {} the coordinator for {}",
+                       side_ == Side::coordinator ? "reached" : "came from",
+                       format_duration(timeout_)));
     } else if (established_ && now - last_written_ >= period && queued_bytes_ == 0) {
       send(encode_message(Heartbeat{}));
     }

@@ -23,8 +23,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::function<void(const std::string& reason)> on_lost;
   };
 
+  enum class Side { coordinator, peer };
+
   // Until `establish`, it takes only small frames and sends no heartbeats.
-  Connection(Socket socket, Seconds timeout);
+  Connection(Socket socket, Side side, Seconds timeout);
 
   // It keeps itself alive from here until the socket is closed, and then calls `on_gone`.
   void start(Handlers handlers, std::function<void()> on_gone = {});
@@ -58,6 +60,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Handlers handlers_;
   std::function<void()> on_gone_;
 
+  const Side side_;
   Seconds timeout_;
   bool established_ = false, closing_ = false;
   std::error_code read_ended_;

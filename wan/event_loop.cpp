@@ -54,7 +54,11 @@ void EventLoop::stop() {
 
 void EventLoop::on_signals(std::initializer_list<int> signals, std::function<void(int)> handler) {
   state_->signals.emplace(state_->context);
-  for (const int signal : signals) state_->signals->add(signal);
+  for (const int signal : signals) {
+    struct sigaction current {};
+    ::sigaction(signal, nullptr, &current);
+    if (signal != SIGHUP || current.sa_handler != SIG_IGN) state_->signals->add(signal);
+  }
   state_->on_signal = std::move(handler);
   state_->await_signal();
 }

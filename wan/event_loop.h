@@ -33,6 +33,7 @@ class EventLoop {
   void stop();
 
   // Calls `handler` on the loop, for as long as that exists, instead of what these signals did.
+  // Under nohup, SIGHUP stays ignored.
   void on_signals(std::initializer_list<int> signals, std::function<void(int)> handler);
 
   asio::io_context& context();

@@ -82,7 +82,8 @@ class Server::State {
   void accept(Socket socket) {
     std::error_code ignored;
     const Endpoint from = to_endpoint(socket.remote_endpoint(ignored));
-    const auto owner = std::make_shared<Connection>(std::move(socket), kHelloTimeout);
+    const auto owner = std::make_shared<Connection>(std::move(socket),
+                                                    Connection::Side::coordinator, kHelloTimeout);
     Connection* connection = owner.get();
     streams_[connection] = {from};
     connection->start(

@@ -33,6 +33,7 @@ asio::awaitable<void> accept_all(Acceptor& acceptor, std::function<void(Socket)>
     std::error_code error;
     Socket socket =
         co_await acceptor.async_accept(asio::redirect_error(asio::use_awaitable, error));
+    if (!acceptor.is_open()) break;  // Even if this one had got in just before.
     if (!error) {
       tune(socket);
       on_socket(std::move(socket));

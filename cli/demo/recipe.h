@@ -31,7 +31,7 @@ struct Recipe {
   Architecture architecture;
   AdamWSettings adamw;
   LearningRate learning_rate;
-  int sequences = 6;  // In one rank's batch.
+  int sequences = 8;  // In one rank's batch.
   int sample_bytes = 300;
   double sample_temperature = 0.6;
 };

@@ -28,7 +28,11 @@ def test_a_wrong_run_file_is_refused_with_its_line_and_the_nearest_key(tmp_path)
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("", "subcommand is required"),
+        ("bench", "needs one of these: codec"),
+        ("bench codex", "did you mean `codec`"),
+        ("demo --step 5", "did you mean --steps"),
+        ("run run.toml python train.py", "put `--` before the training command"),
+        ("check run.toml --json=no", "--json"),
         ("stauts x", "did you mean `status`"),
         ("check missing.toml", "missing.toml"),
         ("check run.toml -- ls", "takes nothing after"),

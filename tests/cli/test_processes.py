@@ -11,7 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from programs import BUILD, farsync, farsync_json, finish, start, wait_until, write_run_file
+from programs import (
+    BUILD,
+    FARSYNC,
+    ROOT,
+    farsync,
+    farsync_json,
+    finish,
+    start,
+    wait_until,
+    write_run_file,
+)
 
 TRAINER = BUILD / "bin" / "farsync-demo-trainer"
 
@@ -89,7 +99,7 @@ def test_ranks_learn_their_place_and_their_output_is_labelled(tmp_path):
         (["FARSYNC_REGION=r1", "RANK=1"], signal.SIGKILL, "rank 1"),
         (["node", "r1"], signal.SIGKILL, "a node supervisor of region r1 was killed by SIGKILL"),
         (["coordinator"], signal.SIGKILL, "the coordinator was killed by SIGKILL"),
-        (["FARSYNC_REGION=r1", "RANK=1"], signal.SIGSTOP, "rank 1 of region r1: nothing came"),
+        (["FARSYNC_REGION=r1", "RANK=1"], signal.SIGSTOP, "rank 1 of region r1: nothing reached"),
     ],
 )
 def test_a_process_that_dies_ends_the_run_by_name(long_run, victim, how, cause):
@@ -114,7 +124,9 @@ def test_a_process_that_dies_ends_the_run_by_name(long_run, victim, how, cause):
     ],
 )
 def test_a_trainer_that_does_not_join_ends_the_run_with_the_cause(long_run, script, cause):
-    assert cause in long_run(script).error()
+    run = long_run(script)
+    assert cause in run.error()
+    assert cause in farsync_json("status", run.directory)["reason"]
 
 
 def test_a_full_disk_ends_the_run_and_keeps_its_rounds(long_run):
@@ -171,3 +183,50 @@ def test_ranks_started_by_hand_before_their_coordinator(tmp_path):
     finish(first)
     assert json.loads(finish(coordinator).out)["steps"] == 40
     assert "cannot reach the coordinator" in farsync("status", address, status=1).err
+
+
+def test_run_behaves_in_a_shell(tmp_path):
+    write_run_file(tmp_path)
+    script = """
+        trainer='kill -HUP $(cat pid); exec "$0" --steps 2'
+        sh -c 'echo $$ > pid; sleep 60 > /dev/null 2>&1 & echo $! > bystander; exec nohup "$@"' \\
+            sh "$0" run run.toml -- sh -c "$trainer" "$1"
+        kill $(cat bystander)
+        "$0" run run.toml -- "$1" --steps 2 | true
+    """
+    shell = ["bash", "-eo", "pipefail", "-c", script, FARSYNC, TRAINER]
+    result = subprocess.run(shell, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 0, result.stderr
+
+
+def start_coordinator(directory, ranks):
+    process = start("coordinator", write_run_file(directory, ranks), "--dir", directory)
+    wait_until((directory / "coordinator.address").exists)
+    return process, (directory / "coordinator.address").read_text().strip()
+
+
+def test_a_node_gives_the_address_that_reaches_the_coordinator_or_the_one_set(tmp_path):
+    coordinator, address = start_coordinator(tmp_path, (1, 1))
+    node = ["node", "--coordinator", address, "--region"]
+    script = 'echo $MASTER_ADDR; exec "$0" --steps 2 --result /dev/null'
+    plain = start(*node, "r0", "--", "sh", "-c", script, TRAINER)
+    told = start(*node, "r1", "--host", "127.0.0.9", "--", "sh", "-c", script, TRAINER)
+    assert finish(plain).out == "[r0/0] 127.0.0.1\n"
+    assert finish(told).out == "[r1/0] 127.0.0.9\n"
+    finish(coordinator)
+
+
+def test_a_coordinator_that_ends_while_ranks_connect_leaves_none_waiting(tmp_path):
+    coordinator, address = start_coordinator(tmp_path, (1,))
+    farsync("status", address)
+    coordinator.send_signal(signal.SIGSTOP)
+    host, port = address.split(":")
+    hello = (ROOT / "tests/golden/wire-v1.bin").read_bytes()[:41]
+    peers = [socket.create_connection((host, int(port))) for _ in range(6)]
+    for peer in peers:
+        peer.sendall(hello)
+    coordinator.terminate()
+    coordinator.send_signal(signal.SIGCONT)
+    assert "ended by SIGTERM" in finish(coordinator, status=1, timeout=20).err
+    for peer in peers:
+        peer.close()

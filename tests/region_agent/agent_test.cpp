@@ -111,6 +111,7 @@ TEST_CASE("frozen tensors cross the link once, and a matching region downloads n
 
 TEST_CASE("a region or a rank that does not fit is refused, and every rank of it hears why") {
   struct Setup {
+    float trained = 0;
     Values memory = Values(12);
     Tensor tensor{"w", memory.data(), {3, 4}};
   };
@@ -127,7 +128,7 @@ TEST_CASE("a region or a rank that does not fit is refused, and every rank of it
       {[](Setup& s, int rank) { s.memory[5] = static_cast<float>(rank); },
        "other values in rank 1 than in rank 0"},
       {[](Setup& s, int rank) { s.tensor.name = rank == 1 ? "v" : "w"; },
-       "rank 0 has 1: `w` is missing"},
+       "rank 0 has 2: `w` is missing"},
       {[](Setup& s, int rank) {
          s.tensor.slice_shape = {2, 4}, s.tensor.slice_offset = {rank, 0};
        },
@@ -146,6 +147,7 @@ TEST_CASE("a region or a rank that does not fit is refused, and every rank of it
       setup.tensor.kind = FARSYNC_FROZEN;
       if (agent.place().region_index == 1) each.change(setup, agent.place().rank);
       agent.add(setup.tensor);
+      agent.add({"trained", &setup.trained});
       const std::string error = error_of([&] { agent.join(); });
       if (++refused == 2) run.quit();  // The first region would wait for a better second.
       throw std::runtime_error(error);
@@ -297,7 +299,8 @@ TEST_CASE("with no coordinator a trainer runs alone, and its mistakes are still 
   Values w(8, 1);
   CHECK(agent.place().region_count == 1);
   CHECK_ERROR(agent.advance(), "cannot advance before joining");
-  CHECK_ERROR(agent.join(), "no tensors");
+  agent.add({"base", w.data(), {2}, FARSYNC_F32, FARSYNC_FROZEN});
+  CHECK_ERROR(agent.join(), "no tensors to synchronise");
   CHECK_ERROR(agent.add({"w", nullptr, {2}}), "`w` has no data");
   CHECK_ERROR(agent.add({"w", w.data(), {2}, FARSYNC_F64}),
               "`w` is fp64, and only fp32, bf16 and fp16");

@@ -78,6 +78,7 @@ TEST_CASE("a log of version 1 replays to the outer optimizer's result") {
   CHECK(read_frozen_chunks(disk).size() == 1);
   CHECK(read_status(disk).name == "run");
   CHECK(read_status(disk).step == Step{30});
+  CHECK(read_status(disk).digest == std::get<RoundMerged>(three_rounds().back()).digest);
   for (const int step : {0, 9, 10, 29, 30, 99}) {
     CHECK(first_of(replay(disk, Step{step}).chunks[0]) == kTrained[std::min(step / 10, 3)]);
   }
@@ -161,7 +162,7 @@ TEST_CASE("a directory serves one coordinator, and one run") {
   const RunFile run = parse_run_file("[[region]]\nname = 'a'", "run.toml");
   {
     RunDirectory directory(scratch.path(), run);
-    LogWriter(directory.disk()).append(Status{});
+    LogWriter(directory.disk()).append(Manifest{kModel});
     directory.publish_address("127.0.0.1:5");
     CHECK(live_address(scratch.path()) == "127.0.0.1:5");
     CHECK_ERROR(RunDirectory(scratch.path(), run), "another coordinator is running");
@@ -169,8 +170,8 @@ TEST_CASE("a directory serves one coordinator, and one run") {
   CHECK(!live_address(scratch.path()));
   {
     RunDirectory directory(scratch.path(),
-                           run);  // The first never had a model, so nothing is lost.
-    LogWriter(directory.disk()).append(Manifest{kModel});
+                           run);  // The first never had a round, so nothing is lost.
+    LogWriter(directory.disk()).append(RoundClosed{call_for(Round{1}, kSync), kOuter, {}, {1}});
   }
   CHECK_ERROR(RunDirectory(scratch.path(), run), "holds a run already");
   CHECK(read_run_file(scratch.path() / "resolved.toml") == run);

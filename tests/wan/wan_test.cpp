@@ -95,7 +95,7 @@ TEST_CASE("heartbeats keep an idle peer, and a silent one is dropped") {
   f.run_until([&] { return !f.lost.empty(); });
   idle.send(Ready{});
   f.run_until([&] { return !f.received.empty(); });
-  CHECK(f.lost == std::vector<std::string>{"nothing came from it for 1 s"});
+  CHECK(f.lost == std::vector<std::string>{"nothing reached the coordinator for 1 s"});
   CHECK(f.client_errors.empty());
 }
 
