@@ -5,6 +5,7 @@ reaches. So a pass is always a roll call, every bucket in turn, and then a tally
 gradient. A bucket starts once it and all before it are full, or when the pass ends.
 """
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -15,6 +16,7 @@ from torch.utils.hooks import RemovableHandle
 from farsync._agent import Agent
 from farsync._c import Reduction
 from farsync._errors import Error
+from farsync._homes import Homes
 from farsync._memory import buffer_of
 from farsync._parallel import never_compiled
 
@@ -63,9 +65,13 @@ class Averager:
         self.enabled = True
         self._agent = agent
         self._rank = rank
+        self._overlaps = _has_spare_core()
         self._names = [name for name, _ in parameters]
         self._parameters = [parameter for _, parameter in parameters]
         self._fill_buckets(range(len(parameters)))
+        large = [(i, p) for i, p in enumerate(self._parameters) if _is_large(p)]
+        self._homes = Homes({i: (p.shape, _gradient_type(p)) for i, p in large})
+        self._is_new = False  # Whether the gradient being accumulated is, or adds to an old one.
         self._order_is_known = False
         self._passes = 0  # Averaged since the last step.
         self._unaveraged = False  # Whether a pass under no_sync() came after those.
@@ -75,6 +81,7 @@ class Averager:
         self._started = self._unpacked = 0  # Of the buckets.
         self._had = [False] * len(parameters)
         self._again: set[_Bucket] = set()
+        self._put_off: list[tuple[Tensor, Reduction]] = []
 
         before = never_compiled(self._before_accumulation)
         after = never_compiled(self._after_accumulation)
@@ -123,18 +130,21 @@ class Averager:
     def _before_accumulation(self, index: int, gradient: Tensor | None) -> None:
         if gradient is not None and gradient.layout != torch.strided:
             raise Error(f"`{self._names[index]}` has a sparse gradient: make it with sparse=False")
+        self._is_new = self._parameters[index].grad is None
         # Reentrant checkpointing adds to a shared parameter's gradient several times in one pass.
         if index in self._arrived and self._bucket_of[index] in self._buckets[: self._started]:
             self._collect()
             self._again.add(self._bucket_of[index])
 
-    def _after_accumulation(self, index: int, _parameter: Tensor) -> None:
+    def _after_accumulation(self, index: int, parameter: Tensor) -> None:
+        if self._is_new:
+            self._homes.move_in(index, parameter)
         if not self.enabled:
             self._unaveraged = True
             return
         if not self._arrived:
             roll = self._roll(in_pass=True)
-            self._agent.start_all_reduce(buffer_of(roll), Reduction.MAX, roll)
+            self._start(roll, Reduction.MAX)
             self._call_when_backward_ends()
         if index not in self._arrived:
             self._arrived[index] = None
@@ -164,11 +174,20 @@ class Averager:
         self._started += 1
         with torch.no_grad():
             values = bucket.pack()
-        self._agent.start_all_reduce(buffer_of(values), Reduction.MEAN, values.untyped_storage())
+        self._start(values, Reduction.MEAN)
+
+    def _start(self, values: Tensor, reduction: Reduction) -> None:
+        if self._overlaps:
+            self._agent.start_all_reduce(buffer_of(values), reduction, values.untyped_storage())
+        else:
+            self._put_off.append((values, reduction))
 
     @torch.no_grad()
     def _collect(self) -> None:
         self._agent.wait()
+        put_off, self._put_off = self._put_off, []
+        for values, reduction in put_off:
+            self._agent.call("all_reduce", buffer_of(values), reduction, None)
         for bucket in self._buckets[self._unpacked : self._started]:
             bucket.unpack()
         self._unpacked = self._started
@@ -179,7 +198,7 @@ class Averager:
             self._start_next()
         flags = self._had + [bucket in self._again for bucket in self._buckets]
         tally = torch.tensor(flags, dtype=torch.uint8, device="cpu")
-        self._agent.start_all_reduce(buffer_of(tally), Reduction.MAX, tally)
+        self._start(tally, Reduction.MAX)
         self._collect()
 
         had, again = tally[: len(self._had)].tolist(), tally[len(self._had) :].tolist()
@@ -224,11 +243,11 @@ class Averager:
         groups: list[list[int]] = []
         filling: dict[torch.dtype, tuple[list[int], int]] = {}
         for index in order:
-            dtype = _gradient_type(self._parameters[index])
-            size = self._parameters[index].numel() * dtype.itemsize
-            if size >= _ALONE_BYTES:
+            if _is_large(self._parameters[index]):
                 groups.append([index])
                 continue
+            dtype = _gradient_type(self._parameters[index])
+            size = self._parameters[index].numel() * dtype.itemsize
             group, filled = filling.pop(dtype, ([], 0))
             group.append(index)
             if filled + size >= _BUCKET_BYTES:
@@ -244,5 +263,15 @@ class Averager:
         }
 
 
+def _has_spare_core() -> bool:
+    """Without one, a collective in the background only takes turns with the pass, and slows it."""
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    return len(os.sched_getaffinity(0)) > ranks_here * torch.get_num_threads()
+
+
 def _gradient_type(parameter: Tensor) -> torch.dtype:
     return getattr(parameter, "grad_dtype", None) or parameter.dtype
+
+
+def _is_large(parameter: Tensor) -> bool:
+    return parameter.numel() * _gradient_type(parameter).itemsize >= _ALONE_BYTES

@@ -106,32 +106,9 @@ class Agent {
     return {index, count};
   }
 
-  void add(const Tensor& tensor) {
-    const auto per_dimension = [&](const std::vector<std::int64_t>& values) {
-      if (values.empty()) return static_cast<const std::int64_t*>(nullptr);
-      if (values.size() == tensor.shape.size()) return values.data();
-      const std::string message = "the slice and strides of `" + tensor.name +
-                                  "` need one number for each dimension of its shape";
-      throw Error(FARSYNC_BAD_INPUT, message.c_str());
-    };
-    std::vector<const char*> aliases(tensor.aliases.size() + 1);
-    for (std::size_t i = 0; i < tensor.aliases.size(); ++i) aliases[i] = tensor.aliases[i].c_str();
-    const farsync_tensor described{sizeof(farsync_tensor),
-                                   tensor.name.c_str(),
-                                   tensor.data,
-                                   tensor.dtype,
-                                   tensor.kind,
-                                   static_cast<int>(tensor.shape.size()),
-                                   tensor.shape.data(),
-                                   per_dimension(tensor.slice_offset),
-                                   per_dimension(tensor.slice_shape),
-                                   per_dimension(tensor.strides),
-                                   tensor.part.c_str(),
-                                   aliases.data(),
-                                   tensor.device,
-                                   tensor.stream};
-    detail::check(farsync_add_tensor(get(), &described));
-  }
+  void add(const Tensor& tensor) { describe(farsync_add_tensor, tensor); }
+  void move(const Tensor& tensor) { describe(farsync_move_tensor, tensor); }
+  bool is_due() const { return farsync_is_due(get()) != 0; }
 
   void join(std::int64_t total_steps = 0) { detail::check(farsync_join(get(), total_steps)); }
 
@@ -192,6 +169,33 @@ class Agent {
   }
 
  private:
+  void describe(decltype(&farsync_add_tensor) call, const Tensor& tensor) {
+    const auto per_dimension = [&](const std::vector<std::int64_t>& values) {
+      if (values.empty()) return static_cast<const std::int64_t*>(nullptr);
+      if (values.size() == tensor.shape.size()) return values.data();
+      const std::string message = "the slice and strides of `" + tensor.name +
+                                  "` need one number for each dimension of its shape";
+      throw Error(FARSYNC_BAD_INPUT, message.c_str());
+    };
+    std::vector<const char*> aliases(tensor.aliases.size() + 1);
+    for (std::size_t i = 0; i < tensor.aliases.size(); ++i) aliases[i] = tensor.aliases[i].c_str();
+    const farsync_tensor described{sizeof(farsync_tensor),
+                                   tensor.name.c_str(),
+                                   tensor.data,
+                                   tensor.dtype,
+                                   tensor.kind,
+                                   static_cast<int>(tensor.shape.size()),
+                                   tensor.shape.data(),
+                                   per_dimension(tensor.slice_offset),
+                                   per_dimension(tensor.slice_shape),
+                                   per_dimension(tensor.strides),
+                                   tensor.part.c_str(),
+                                   aliases.data(),
+                                   tensor.device,
+                                   tensor.stream};
+    detail::check(call(get(), &described));
+  }
+
   template <class Collective, class... Args>
   void start(Work* work, Collective collective, Args... args) {
     farsync_work* started = nullptr;

@@ -234,6 +234,23 @@ TEST_CASE("the anchor can be looked at, and training goes on from where it was")
   });
 }
 
+TEST_CASE("a tensor that moves is followed, and its old memory is left alone") {
+  LiveRun("sync.every = 2\nsync.fragments = 1\nsync.overlap = 0\nsync.mix = 0\n", {1})
+      .train([](Agent& agent) {
+        float before = 0, after = 7;
+        agent.add({"w", &before});
+        agent.join();
+        CHECK(!agent.is_due());
+        agent.advance();
+        CHECK(agent.is_due());
+        CHECK_ERROR(agent.move({"v", &after}), "`v`");
+        agent.move({"w", &after});
+        agent.finish();
+        CHECK(before == 0);
+        CHECK(after == doctest::Approx(7 * 0.7 * 1.7).epsilon(0.02));
+      });
+}
+
 TEST_CASE("the collectives work before joining, in the background, and after finishing") {
   LiveRun("", {3}).train([](Agent& agent) {
     const auto rank = static_cast<float>(agent.place().rank);

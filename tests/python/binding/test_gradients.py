@@ -118,7 +118,10 @@ def mean_of_ranks(backward):
         a_gradient_penalty_in_one_rank,
     ],
 )
-def test_backward_returns_with_the_mean_over_all_ranks(tmp_path, backward):
+@pytest.mark.parametrize("overlaps", [True, False])
+def test_backward_returns_with_the_mean_over_all_ranks(tmp_path, monkeypatch, backward, overlaps):
+    monkeypatch.setattr("farsync._gradients._has_spare_core", lambda: overlaps)
+
     def rank():
         model = Branches()
         optimizer = sgd(model, lr=0)
@@ -136,11 +139,39 @@ def test_backward_returns_with_the_mean_over_all_ranks(tmp_path, backward):
     assert_same(*run_ranks(rank, tmp_path, [RANKS]).everyone)
 
 
-def test_buckets_start_while_the_backward_pass_runs(tmp_path):
+@pytest.mark.parametrize("keep", [lambda g: g, torch.detach, torch.flatten, torch.Tensor.numpy])
+def test_a_gradients_memory_is_reused_only_once_the_script_lets_go(tmp_path, keep):
+    def rank():
+        model, optimizer, sync = attached(Branches())
+        weight = model.large[0].weight
+
+        def gradient(step):
+            optimizer.zero_grad()
+            model(batch(sync.rank, step)).backward()
+            optimizer.step()
+            return weight.grad
+
+        home = gradient(0).data_ptr()
+        kept = keep(gradient(1))
+        assert weight.grad.data_ptr() == home
+        values = weight.grad.clone()
+        assert not torch.equal(gradient(2), values)
+        assert torch.equal(torch.as_tensor(kept).view(values.shape), values)
+        del kept
+        assert gradient(3).data_ptr() == home
+        sync.finish()
+
+    run_ranks(rank, tmp_path, [2])
+
+
+def test_with_a_spare_core_buckets_start_while_the_backward_pass_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+
     def rank():
         model, optimizer, sync = attached(Branches())
         started = []
-        model.stem.weight.register_hook(lambda _: started.append(sync._averager._started))
+        # The roll call, and then the buckets.
+        model.stem.weight.register_hook(lambda _: started.append(len(sync._agent._works) - 1))
         for _ in range(2):
             model(batch(sync.rank)).backward()
             optimizer.step()
