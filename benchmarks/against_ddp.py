@@ -1,6 +1,6 @@
 """A 2-rank step with the agent averaging gradients, against DDP on gloo: 25M parameters.
 
-    python benchmarks/against_ddp.py [--model mlp|transformer] [--turns 30]
+    python benchmarks/against_ddp.py [--model mlp|transformer] [--turns 12]
 
 The same two processes train equal models in turns. DDP runs in several settings, and the
 comparison is with the fastest. The batch is small, so that averaging is much of a step.
@@ -49,7 +49,7 @@ def main() -> None:
     models = {"mlp": mlp, "transformer": transformer}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=models, default="transformer")
-    parser.add_argument("--turns", type=int, default=30)
+    parser.add_argument("--turns", type=int, default=12)
     arguments = parser.parse_args()
     make = models[arguments.model]
     torch.set_flush_denormal(True)  # A deep MLP's gradients vanish, and denormals are slow.
@@ -64,7 +64,7 @@ def main() -> None:
             ddp = DistributedDataParallel(make(), bucket_cap_mb=megabytes, **best)
             name = f"DDP, {megabytes} MB buckets, set_to_none={set_to_none}"
             steps[name] = trainer(ddp, set_to_none)[1]
-    seconds = time_in_turns(steps, arguments.turns, dist.barrier)
+    seconds = time_in_turns(steps, arguments.turns, dist.barrier, rehearse=True)
     sync.finish()
     dist.destroy_process_group()
 

@@ -23,13 +23,22 @@ def run_as_region(main: Callable[[], None], ranks: int) -> None:
 
 
 def time_in_turns(
-    steps: dict[str, Callable[[], None]], turns: int, before: Callable[[], object]
+    steps: dict[str, Callable[[], None]],
+    turns: int,
+    before: Callable[[], object],
+    rehearse: bool = False,
 ) -> dict[str, list[float]]:
-    """Each step's seconds in each turn. The order rotates, and `before` is not timed."""
+    """Each step's seconds in each turn. The order rotates, and `before` is not timed.
+
+    With `rehearse`, each timed step follows an untimed one of its own kind, as in training. Else it
+    pays for the page faults that its neighbour's use of the heap leaves behind.
+    """
     names = list(steps)
     seconds: dict[str, list[float]] = {name: [] for name in names}
-    for turn in range(-5, turns):
+    for turn in range(-3, turns):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            if rehearse:
+                steps[name]()
             before()
             start = time.perf_counter()
             steps[name]()

@@ -111,7 +111,7 @@ def _share_of(whole: Any) -> Any:
     if isinstance(whole, IterableDataset):
         return StreamShare(whole, share)
     # The Trainer drops unused columns and reads lengths only from this type.
-    if isinstance(whole, getattr(sys.modules.get("datasets"), "Dataset", ())):
+    if issubclass(type(whole), getattr(sys.modules.get("datasets"), "Dataset", ())):
         positions = IndexedShare(range(len(whole)), share)
         return whole.select([positions[n] for n in range(len(positions))])
     return IndexedShare(whole, share)
@@ -160,6 +160,7 @@ class _Callback(Attachment, TrainerCallback):
         handler = trainer.callback_handler
         handler.callbacks = [*(other for other in handler.callbacks if other is not self), self]
 
+        assert trainer.model is not None
         self._join(trainer.model, optimizer, trainer.state.max_steps)
         assert self.sync is not None
         trainer.state.global_step = self.sync.step

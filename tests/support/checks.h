@@ -43,7 +43,8 @@ inline std::string golden(std::string_view name, std::string_view current) {
 
 #define CHECK_CONTAINS(text, part)                                                     \
   do {                                                                                 \
-    const std::string &whole_text = (text), &wanted_part = (part);                     \
+    const std::string whole_text{std::string_view(text)};                              \
+    const std::string wanted_part{std::string_view(part)};                             \
     CHECK_MESSAGE(whole_text.find(wanted_part) != std::string::npos, "\"", whole_text, \
                   "\" lacks \"", wanted_part, "\"");                                   \
   } while (false)
