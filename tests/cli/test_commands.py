@@ -32,7 +32,7 @@ def test_a_wrong_run_file_is_refused_with_its_line_and_the_nearest_key(tmp_path)
         ("bench codex", "did you mean `codec`"),
         ("demo --step 5", "did you mean --steps"),
         ("run run.toml python train.py", "put `--` before the training command"),
-        ("check run.toml --json=no", "--json"),
+        ("check run.toml --json=no", "json was given"),
         ("stauts x", "did you mean `status`"),
         ("check missing.toml", "missing.toml"),
         ("check run.toml -- ls", "takes nothing after"),

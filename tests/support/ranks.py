@@ -144,6 +144,9 @@ def _fork(function, environment, file):
     try:
         # The child ends as an interpreter does, with sys.excepthook and then its own exit handlers.
         atexit._clear()
+        # After a fork PyTorch remakes its thread pool on first use. Left to its autograd threads,
+        # that is a race which aborts the process.
+        torch.set_num_threads(1)
         os.environ.update({name: str(value) for name, value in (ENVIRONMENT | environment).items()})
         try:
             result = pickle.dumps(function())
