@@ -6,9 +6,11 @@ option(FARSYNC_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 
 # Each folder is one target, and links only those above it.
 add_subdirectory(core)
+add_subdirectory(device)
 add_subdirectory(compression)
 add_subdirectory(proto)
 add_subdirectory(rounds)
@@ -16,6 +18,7 @@ add_subdirectory(store)
 add_subdirectory(wan)
 add_subdirectory(coordinator)
 add_subdirectory(region_agent)
+add_subdirectory(sims)
 add_subdirectory(launch)
 add_subdirectory(cli)
 
@@ -23,5 +26,6 @@ include(cmake/install.cmake)
 
 if(FARSYNC_TESTS)
   enable_testing()
+  add_subdirectory(benchmarks)
   add_subdirectory(tests)
 endif()

@@ -3,13 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/console.h"
 #include "core/run_file.h"
-#include "proto/status.h"
+#include "launch/local_run.h"
 
 namespace farsync::cli {
 
@@ -18,6 +19,9 @@ struct RunFileArguments {
   std::vector<std::string> overrides;
 
   RunFile read() const { return read_run_file(path, overrides); }
+
+  // Gives the file again each time that it has been written to, and otherwise nothing.
+  std::function<std::optional<RunFile>()> watch() const;
 };
 
 void check(Console& console, const RunFileArguments& file);
@@ -34,6 +38,7 @@ struct DemoArguments {
   int regions = 2, ranks = 2;
   std::int64_t steps = 3000, seed = 0;
   std::vector<std::string> overrides;
+  bool chaos = false;
 };
 void demo(Console& console, const DemoArguments& arguments);
 
@@ -41,7 +46,7 @@ struct CoordinatorArguments {
   RunFileArguments file;
   std::optional<std::string> directory;
   std::string listen = "127.0.0.1:0";
-  bool insecure = false;
+  bool insecure = false, recover = false;
 };
 void coordinator(Console& console, const CoordinatorArguments& arguments);
 
@@ -52,6 +57,20 @@ struct NodeArguments {
 };
 void node(Console& console, const NodeArguments& arguments);
 
+struct OrderArguments {
+  std::string target, region;
+  std::vector<std::string> settings;
+};
+void stop(Console& console, const OrderArguments& arguments);
+void drain(Console& console, const OrderArguments& arguments);
+void set(Console& console, const OrderArguments& arguments);
+
+struct RewindArguments {
+  std::string directory;
+  std::optional<std::int64_t> step;
+};
+void rewind(Console& console, const RewindArguments& arguments);
+
 void status(Console& console, const std::string& target);
 
 struct ExportArguments {
@@ -60,7 +79,24 @@ struct ExportArguments {
 };
 void export_model(Console& console, const ExportArguments& arguments);
 
-void bench_codec(Console& console, const std::optional<std::string>& values);
+struct TraceArguments {
+  std::string directory, output;
+};
+void trace(Console& console, const TraceArguments& arguments);
+
+struct SweepArguments {
+  RunFileArguments file;
+  std::vector<std::string> grid, command;
+  std::optional<std::string> metric, text, directory;
+  std::optional<std::int64_t> steps;
+  int seeds = 1;
+  bool sim = false, demo = false, maximize = false, no_baselines = false, keep_runs = false;
+};
+void run_sweep(Console& console, const SweepArguments& arguments);
+
+void bench_codec(Console& console, const std::optional<std::string>& values,
+                 const std::optional<std::string>& instruction_set);
+void bench_gpu(Console& console, const std::optional<std::string>& values);
 
 // ---- What `run`, `demo` and `coordinator` share
 
@@ -69,9 +105,11 @@ std::filesystem::path choose_directory(const std::optional<std::string>& asked, 
 
 std::filesystem::path this_program();
 
-Status run_with_progress(Console& console, const RunFile& run,
-                         const std::filesystem::path& directory,
-                         const std::vector<std::string>& command);
+// Supplies the program, the printing and a progress line. `run.on_status` may be empty.
+Status run_with_progress(Console& console, LocalRun run);
+
+// A run's last line.
+std::string where_it_is(const Status& status, const std::filesystem::path& directory);
 
 Json run_result(const Status& status, const std::filesystem::path& directory);
 

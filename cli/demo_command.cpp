@@ -2,8 +2,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "cli/chaos.h"
 #include "cli/commands.h"
-#include "cli/demo/text.h"
+#include "cli/demo/setup.h"
 #include "cli/status_view.h"
 #include "core/error.h"
 #include "core/units.h"
@@ -16,6 +17,7 @@ constexpr std::int64_t kOverlap = 12;
 
 RunFile parse_demo(const DemoArguments& arguments, std::string_view sync) {
   std::string text = fmt::format("name = 'demo'\nseed = {}\n{}\n", arguments.seed, sync);
+  if (arguments.chaos) text += fmt::format("checkpoint.every = {}\n", arguments.steps / 20);
   text += "[wan]\nrtt = '100ms'\nbandwidth = '100Mbit/s'\n";
   for (int i = 0; i < arguments.regions; ++i) {
     constexpr std::string_view kNames[] = {"us", "eu", "asia"};
@@ -30,25 +32,6 @@ RunFile parse_demo(const DemoArguments& arguments, std::string_view sync) {
 RunFile demo_run(const DemoArguments& arguments) {
   const std::int64_t every = parse_demo(arguments, "").sync.every;
   return parse_demo(arguments, fmt::format("sync.overlap = {}", std::min(kOverlap, every / 2)));
-}
-
-// One region, whose rounds only copy its weights to the anchor. That is plain training.
-RunFile baseline_of(RunFile run, const std::string& baseline) {
-  RegionSettings region = run.regions.front();
-  if (baseline == "every-step") {
-    region.nodes = 1;
-    region.ranks_per_node = 0;
-    for (const RegionSettings& each : run.regions) region.ranks_per_node += each.ranks();
-  }
-  region.link = run.wan = {};
-  run.regions = {region};
-  run.sync = {.every = 1000,
-              .fragments = 1,
-              .overlap = 0,
-              .codec = Codec::fp32,
-              .timeout = run.sync.timeout};
-  run.outer = {.lr = 1, .momentum = 0};
-  return run;
 }
 
 std::string introduce(const RunFile& run, const DemoArguments& arguments) {
@@ -68,42 +51,46 @@ std::string introduce(const RunFile& run, const DemoArguments& arguments) {
 }  // namespace
 
 void demo(Console& console, const DemoArguments& arguments) {
-  const RunFile regions = demo_run(arguments);
-  const RunFile run = arguments.baseline ? baseline_of(regions, *arguments.baseline) : regions;
-  const std::filesystem::path directory = choose_directory(arguments.directory, run);
-  const std::filesystem::path result_file = absolute(directory / "demo-result.json");
-  std::vector<std::string> command = {this_program().replace_filename("farsync-demo-trainer"),
-                                      "--steps",
-                                      std::to_string(arguments.steps),
-                                      "--seed",
-                                      std::to_string(run.seed),
-                                      "--result",
-                                      result_file};
-  if (arguments.text) {
-    demo::read_text(*arguments.text);
-    command.insert(command.end(), {"--text", std::filesystem::canonical(*arguments.text)});
+  if (arguments.chaos && arguments.steps < Chaos::kFewestSteps) {
+    refuse("--chaos needs --steps {} or more, to leave time for its recoveries",
+           Chaos::kFewestSteps);
   }
+  const RunFile regions = demo_run(arguments);
+  const RunFile run =
+      arguments.baseline ? demo::baseline_of(regions, *arguments.baseline) : regions;
+  const std::filesystem::path directory = choose_directory(arguments.directory, run);
+  const std::vector<std::string> command = demo::trainer_command(
+      this_program(), directory, arguments.steps, run.seed, demo::checked_text(arguments.text));
 
   console.note(introduce(run, arguments));
-  const Status status = run_with_progress(console, run, directory, command);
+  Chaos chaos(console, arguments.steps);
+  LocalRun local{run, directory, command};
+  if (arguments.chaos) local.on_status = std::bind_front(&Chaos::on_status, &chaos);
+  const Status status = run_with_progress(console, local);
   Json result = run_result(status, directory);
-  result.update(Json::parse(std::ifstream(result_file)));
+  if (status.state == RunState::stopped) {
+    return console.result(result, describe(status) + where_it_is(status, directory));
+  }
+  result.update(Json::parse(std::ifstream(directory / demo::kResultName)));
 
   std::string text =
       fmt::format("{}\n{}\n\nHeld-out loss: {:.3f} nats per byte\n", describe(status),
                   result["sample"].get<std::string>(), result["loss"].get<double>());
   if (!arguments.baseline) {
-    // Each region would send its fp32 gradients up, and get their mean back, in every step.
-    const double every_step = 2.0 * sizeof(float) * static_cast<double>(status.parameters) *
-                              static_cast<double>(arguments.steps) *
-                              static_cast<double>(run.regions.size());
+    const double every_step =
+        demo::every_step_bytes(static_cast<double>(status.parameters), run.regions.size()) *
+        static_cast<double>(arguments.steps);
     const auto sent = static_cast<double>(status.wan_bytes());
     result["every_step_bytes"] = static_cast<std::uint64_t>(every_step);
     text += fmt::format(
         "Sent between regions: {}. Gradients at every step would be {}, {:.3g} times as much.\n",
         format_bytes(sent), format_bytes(every_step), every_step / sent);
   }
-  console.result(result, text + fmt::format("The run is in {}\n", printable(directory.string())));
+  if (arguments.chaos) {
+    result["chaos"] = chaos.to_json();
+    text += chaos.summary(status);
+  }
+  console.result(result, text + where_it_is(status, directory));
 }
 
 }  // namespace farsync::cli

@@ -3,7 +3,10 @@
 
 #include "cli/commands.h"
 #include "cli/status_view.h"
+#include "core/codec_settings.h"
 #include "core/error.h"
+#include "core/trace.h"
+#include "core/whole_file.h"
 #include "store/safetensors.h"
 #include "wan/reader.h"
 
@@ -11,6 +14,7 @@ namespace farsync::cli {
 
 void check(Console& console, const RunFileArguments& file) {
   const RunFile run = file.read();
+  for (const std::string& warning : warnings_about(run.sync)) console.note("warning: " + warning);
   console.result(Json::parse(farsync::to_json(run)), to_toml(run));
 }
 
@@ -38,6 +42,23 @@ void export_model(Console& console, const ExportArguments& arguments) {
                   {"step", snapshot.step.number}},
                  fmt::format("wrote {} tensors to {}, as of round {} at step {}\n", tensors,
                              printable(arguments.output), snapshot.round, snapshot.step));
+}
+
+void trace(Console& console, const TraceArguments& arguments) {
+  if (!arguments.output.ends_with(".json")) {
+    refuse("the output {:?} must end in .json", arguments.output);
+  }
+  const events::Log log = events::read(arguments.directory);
+  if (log.damaged_lines > 0) {
+    console.note(fmt::format("warning: skipped {} damaged lines of {}", log.damaged_lines,
+                             events::kFileName));
+  }
+  if (log.entries.empty()) refuse("the event log in {} has no events", arguments.directory);
+  const events::Trace trace = events::to_trace(log.entries);
+  write_whole_file(arguments.output, trace.json);
+  console.result({{"file", arguments.output}, {"rounds", trace.rounds}},
+                 fmt::format("wrote {} rounds to {}: open it at https://ui.perfetto.dev\n",
+                             trace.rounds, printable(arguments.output)));
 }
 
 }  // namespace farsync::cli

@@ -7,12 +7,24 @@
 #include "cli/commands.h"
 #include "cli/status_view.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/heap.h"
 #include "core/error.h"
-#include "launch/local_run.h"
+#include "launch/gpu_assignment.h"
 #include "launch/node.h"
 #include "wan/client.h"
 
 namespace farsync::cli {
+
+std::function<std::optional<RunFile>()> RunFileArguments::watch() const {
+  std::error_code no_file;
+  if (!std::filesystem::is_regular_file(path, no_file)) return nullptr;
+  return [file = *this, seen = std::filesystem::last_write_time(path)]() mutable {
+    std::error_code error;
+    const auto written = std::filesystem::last_write_time(file.path, error);
+    return error || std::exchange(seen, written) == written ? std::nullopt
+                                                            : std::optional(file.read());
+  };
+}
 
 std::filesystem::path choose_directory(const std::optional<std::string>& asked,
                                        const RunFile& run) {
@@ -28,16 +40,23 @@ std::filesystem::path choose_directory(const std::optional<std::string>& asked,
 
 std::filesystem::path this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
-Status run_with_progress(Console& console, const RunFile& run,
-                         const std::filesystem::path& directory,
-                         const std::vector<std::string>& command) {
-  const LocalRun local{run,
-                       directory,
-                       command,
-                       this_program(),
-                       [&](Output output, std::string_view line) { console.line(output, line); },
-                       [&](const Status& status) { console.progress(progress_line(status)); }};
-  return run_locally(local);
+Status run_with_progress(Console& console, LocalRun run) {
+  ProgressLine progress;
+  run.program = this_program();
+  run.print = [&](Output output, std::string_view line) { console.line(output, line); };
+  run.on_status = [&, also = run.on_status](const Status& status, const LocalProcesses& processes) {
+    console.progress(progress.update(status));
+    if (also) also(status, processes);
+  };
+  return run_locally(run);
+}
+
+std::string where_it_is(const Status& status, const std::filesystem::path& directory) {
+  return fmt::format("{} {}\n",
+                     status.state == RunState::stopped
+                         ? "To resume it, give the same command with --dir"
+                         : "The run is in",
+                     printable(directory.string()));
 }
 
 Json run_result(const Status& status, const std::filesystem::path& directory) {
@@ -48,27 +67,36 @@ Json run_result(const Status& status, const std::filesystem::path& directory) {
 }
 
 void run(Console& console, const RunArguments& arguments) {
+  auto reread = arguments.file.watch();
   const RunFile run = arguments.file.read();
   const std::filesystem::path directory = choose_directory(arguments.directory, run);
-  const Status status = run_with_progress(console, run, directory, arguments.command);
-  console.result(
-      run_result(status, directory),
-      fmt::format("{}The run is in {}\n", describe(status), printable(directory.string())));
+  // A script that takes a GPU only if it sees one would train on the CPU without a word.
+  if (std::ranges::all_of(run.regions, [](auto& each) { return each.device == DeviceKind::cpu; })) {
+    const std::string hint = hidden_gpus_hint(run.regions.front().name, discover_gpus());
+    if (!hint.empty()) console.note(printable(hint));
+  }
+  const Status status = run_with_progress(console, {.run = run,
+                                                    .directory = directory,
+                                                    .command = arguments.command,
+                                                    .reread = std::move(reread)});
+  console.result(run_result(status, directory), describe(status) + where_it_is(status, directory));
 }
 
 void coordinator(Console& console, const CoordinatorArguments& arguments) {
   const RunFile run = arguments.file.read();
   const std::filesystem::path directory = choose_directory(arguments.directory, run);
+  keep_freed_memory();
   Coordinator coordinator({run, directory, Endpoint::parse(arguments.listen), arguments.insecure,
                            [&](const std::string& text, bool warning) {
                              console.note((warning ? "warning: " : "") + printable(text));
-                           }});
+                           },
+                           arguments.recover, arguments.file.watch()});
   coordinator.quit_on_signals();
   console.note(fmt::format("listening on {}, logging to {}", coordinator.endpoint().text(),
                            printable(directory.string())));
   const Status status = coordinator.run();
-  if (status.state != RunState::finished) fail("{}", status.reason);
-  console.note(fmt::format("finished after {} rounds", status.round));
+  if (status.state == RunState::failed) fail("{}", status.reason);
+  console.note(fmt::format("{} after {} rounds", name_of(status.state), status.round));
   console.result(run_result(status, directory), "");
 }
 

@@ -25,6 +25,7 @@ Json to_json(const Status& status) {
                        {"state", name_of(region.state)},
                        {"reason", region.reason},
                        {"ranks", region.ranks},
+                       {"rejoins", region.rejoins},
                        {"step", region.report.step.number},
                        {"utilization", utilization(region.report.waited, region.report.elapsed)},
                        {"bytes_up", region.traffic.up},
@@ -46,32 +47,46 @@ Json to_json(const Status& status) {
           {"regions", regions}};
 }
 
-std::string progress_line(const Status& status) {
-  if (status.state != RunState::running) return status.reason;
+Seconds ProgressLine::time_left(Step step, Step total) {
+  constexpr std::size_t kSamples = 1000;
+  if (samples_.empty() || samples_.back().step != step) samples_.push_back({monotonic_now(), step});
+  if (samples_.size() > kSamples) samples_.pop_front();
+  if (samples_.size() < 3) return {};
+
+  // The first may have been seen long before training began.
+  const Sample &from = samples_[1], &to = samples_.back();
+  if (to.step <= from.step) return {};
+  return (to.time - from.time) / (to.step.number - from.step.number) * (total.number - step.number);
+}
+
+std::string ProgressLine::update(const Status& status) {
   Step total;
-  Seconds left{};
   double loss = 0;
   int losses = 0;
+  std::map<RegionState, std::vector<std::string>> names;
   for (const RegionStatus& region : status.regions) {
-    const Report& report = region.report;
-    total = std::max(total, report.total_steps);
-    if (report.step > Step{0}) {
-      const auto steps_left = static_cast<double>(report.total_steps.number - report.step.number);
-      left = std::max(left, report.elapsed / static_cast<double>(report.step.number) * steps_left);
-    }
-    loss += loss_of(region).value_or(0);
-    losses += loss_of(region) ? 1 : 0;
+    names[region.state].push_back(region.name);
+    total = std::max(total, region.report.total_steps);
+    if (region.state != RegionState::live || !loss_of(region)) continue;
+    loss += *loss_of(region);
+    ++losses;
   }
+  if (status.state != RunState::running) return status.reason;
 
   std::string line = fmt::format("step {}", status.step);
   if (total > Step{0}) line += fmt::format("/{}", total);
+  if (names.erase(RegionState::live) == 0) return line + "  " + status.reason;
   if (losses > 0) line += fmt::format("  loss {:.4g}", loss / losses);
-  if (left > Seconds{})
+  if (const Seconds left = time_left(status.step, total); left > Seconds{}) {
     line +=
         fmt::format("  {} left", format_duration(std::chrono::ceil<std::chrono::seconds>(left)));
-  return line + fmt::format("  {} sent  utilization {:.2f}",
-                            format_bytes(static_cast<double>(status.wan_bytes())),
-                            status.utilization());
+  }
+  line += fmt::format("  {} sent  utilization {:.2f}",
+                      format_bytes(static_cast<double>(status.wan_bytes())), status.utilization());
+  for (const auto& [state, regions] : names) {
+    line += fmt::format("  {} {}", fmt::join(regions, ", "), name_of(state));
+  }
+  return line;
 }
 
 std::string describe(const Status& status) {
@@ -98,8 +113,13 @@ std::string describe(const Status& status) {
         region.digest ? to_hex(*region.digest) : "-");
   }
   for (const RegionStatus& region : status.regions) {
-    if (region.reason.empty() || region.reason == status.reason) continue;
-    text += fmt::format("{} was dropped: {}\n", printable(region.name), printable(region.reason));
+    if (region.state == RegionState::dropped && region.reason != status.reason) {
+      text += fmt::format("{} was dropped: {}\n", printable(region.name), printable(region.reason));
+    }
+    if (region.rejoins > 0) {
+      text += fmt::format("{} has rejoined {}\n", printable(region.name),
+                          region.rejoins == 1 ? "once" : fmt::format("{} times", region.rejoins));
+    }
   }
   for (const std::string& warning : status.warnings)
     text += fmt::format("warning: {}\n", printable(warning));

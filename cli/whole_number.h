@@ -10,6 +10,8 @@
 
 namespace farsync::cli {
 
+inline constexpr std::uint64_t kMaxSteps = 1'000'000'000;
+
 // Left to itself, CLI11 wraps -1 around, and reads 010 as octal.
 inline CLI::Validator whole_number(std::uint64_t least, std::uint64_t most) {
   const auto rewrite = [=](std::string& text) {

@@ -36,3 +36,10 @@ function(farsync_library name)
   target_include_directories(farsync_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(farsync_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
+
+# farsync_embed(SOURCE MACRO FILE): gives SOURCE the path of FILE as MACRO, for core/embed.h.
+function(farsync_embed source macro file)
+  get_filename_component(file ${file} ABSOLUTE)
+  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS ${macro}="${file}")
+  set_property(SOURCE ${source} APPEND PROPERTY OBJECT_DEPENDS ${file})
+endfunction()

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <iterator>
+#include <vector>
 
 #include "compression/codes.h"
+#include "compression/level_coder.h"
 #include "core/error.h"
 
 namespace farsync {
@@ -15,7 +17,7 @@ namespace {
 constexpr std::uint8_t kVersion = 1;
 constexpr int kZstdLevel = 1;
 
-enum class Method : std::uint8_t { raw = 0, zstd = 1 };
+enum class Method : std::uint8_t { raw = 0, zstd = 1, levels = 2 };
 
 struct Header {
   std::uint8_t version;
@@ -88,6 +90,13 @@ std::size_t codes_size(Codec codec, std::int64_t blocks) {
 }
 
 Payload pack(Codec codec, std::span<const std::byte> codes) {
+  if (has_rule(codec)) {
+    std::vector<std::byte> packed(sizeof(Header));
+    store_at(packed.data(), 0, Header{kVersion, codec, Method::levels});
+    if (pack_levels({codec, codes}, packed) && packed.size() <= sizeof(Header) + codes.size()) {
+      return Payload::copy_of(packed);
+    }
+  }
   const auto [packed, room] = Payload::allocate(sizeof(Header) + codes.size());
   const std::span<std::byte> body = room.subspan(sizeof(Header));
   const std::size_t compressed = compress(codec, codes, body);
@@ -119,6 +128,11 @@ Payload unpack(Codec codec, std::int64_t blocks, const Payload& packed) {
   switch (header.method) {
     case Method::raw: check_size(body.size(), codec, blocks); return body;
     case Method::zstd: return decompress(codec, blocks, body.bytes());
+    case Method::levels:
+      if (!has_rule(codec)) break;
+      const auto [codes, room] = Payload::allocate(codes_size(codec, blocks));
+      unpack_levels(body.bytes(), {codec, room});
+      return codes;
   }
   fail("a packed chunk is damaged: no way of packing has the number {}",
        static_cast<int>(header.method));

@@ -39,9 +39,12 @@ struct BlockFormat {
   }
 };
 
+// Such a codec has int8's codes, and a rule (rules.h) that chooses each block's step and values.
+constexpr bool has_rule(Codec codec) { return codec > Codec::int4; }
+
 constexpr BlockFormat format_of(Codec codec) {
   constexpr BlockFormat kFormats[] = {{32, 0}, {16, 0}, {8, 127}, {4, 7}};
-  return kFormats[static_cast<int>(codec)];
+  return kFormats[static_cast<int>(has_rule(codec) ? Codec::int8 : codec)];
 }
 
 // In int4, byte i of a block has value i in its low half, and value i + kHalfBlock in its high

@@ -10,6 +10,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,6 +40,7 @@ struct OfferTask {
   std::span<const float> residual;  // Both are empty if β = 0.
   std::span<float> next_residual;
   std::span<std::byte> codes;
+  Rate rate;
 };
 
 // g = g + decode(codes), then w = g + α·(w − g), and the digest of the new g.
@@ -55,6 +58,7 @@ struct AdoptTask {
 struct MixTask {
   Buffer weights;
   const float* anchor;
+  bool adds = false;  // Instead, w = w + g: these values are not the anchor but its update.
 };
 
 // d = Σ share·decode(offer), summed in order. Then m = μ·m + d and u = η·(d + μ·m), or u = d where
@@ -75,18 +79,25 @@ struct MergeTask {
   std::span<float> anchor;
   std::int64_t first_block;
   std::span<std::byte> update;
+  std::optional<Codec> codec_down;  // The update's, if not the offers'.
+  Rate rate;
+
+  Codec update_codec() const { return codec_down.value_or(codec); }
 };
 
-class Kernels {
+// A rank's passes. A digest alone is an adoption with no codes and no weights.
+class RankKernels {
  public:
-  virtual ~Kernels() = default;
+  virtual ~RankKernels() = default;
 
-  // A rank's passes, enqueued on the stream of the weights.
   virtual Completion capture(std::span<const CaptureTask> tasks) const = 0;
   virtual Completion offer(std::span<const OfferTask> tasks, float feedback) const = 0;
   virtual Completion adopt(std::span<const AdoptTask> tasks, float mix) const = 0;
   virtual Completion mix(std::span<const MixTask> tasks, float mix) const = 0;
+};
 
+class Kernels : public RankKernels {
+ public:
   // The coordinator's passes, on host memory. `merge` returns the digest of the new anchor.
   virtual Digest merge(const MergeTask& task) const = 0;
   virtual Digest digest(std::span<const float> anchor, std::int64_t first_block) const = 0;
@@ -102,6 +113,12 @@ const Kernels& reference_kernels();
 
 // Highway, on the best instruction set that this CPU has.
 const Kernels& simd_kernels();
+
+// CUDA, with one launch for a call, on the workspace's stream. All that a task points to is on that
+// GPU, its digest included. There, weights must be aligned as their type is, and codes, anchors and
+// residuals to 16 bytes, but for a MixTask's anchor.
+class Workspace;
+std::shared_ptr<const RankKernels> make_cuda_kernels(Workspace& workspace);
 
 // The values of one block of a chunk's codes, for statistics that look at a sample.
 void decode_block(Codec codec, std::span<const std::byte> codes, std::int64_t block,

@@ -6,6 +6,7 @@
 #include "compression/arithmetic.h"
 #include "compression/codes.h"
 #include "compression/host_kernels.h"
+#include "compression/rules.h"
 #include "core/error.h"
 
 namespace farsync {
@@ -45,22 +46,54 @@ std::uint32_t largest_in(const Block& x) {
   return largest;
 }
 
-void encode(const Block& x, Codes<std::byte> codes, std::int64_t block) {
-  Scale scale = 0;
-  if (codes.levels() > 0) {
-    scale = scale_for(largest_in(x), codes.levels());
-    codes.set_scale(block, scale);
+// What a rule may ask of a block (rules/rule.h).
+struct Survey {
+  struct Grades {
+    const Block& x;
+    int base;
+
+    int cost(const rules::Costs& costs, int cut) const {
+      int sum = 0;
+      for (const float value : x) sum += costs.of(rules::key_of(magnitude_of(value)) - base - cut);
+      return sum;
+    }
+  };
+
+  const Block& x;
+
+  Grades grades(int base) const { return {x, base}; }
+
+  int count_above(std::uint32_t magnitude) const {
+    int count = 0;
+    for (const float value : x) count += magnitude_of(value) > magnitude;
+    return count;
   }
-  const float inverse_step = has_levels(scale) ? 1 / step_of(scale) : 0;
+
+  int count_equal(std::uint32_t magnitude, int among_first) const {
+    int count = 0;
+    for (int i = 0; i < among_first; ++i) count += magnitude_of(x[i]) == magnitude;
+    return count;
+  }
+};
+
+void encode(const Block& x, Codes<std::byte> codes, std::int64_t block, const rules::Plan& plan) {
+  rules::Cut cut{};
+  if (codes.levels() > 0) {
+    cut = has_rule(codes.codec())
+              ? rules::cut_for(codes.codec(), plan, Survey{x}, largest_in(x), block)
+              : rules::Cut{scale_for(largest_in(x), codes.levels())};
+    codes.set_scale(block, cut.scale);
+  }
+  const float inverse_step = has_levels(cut.scale) ? 1 / step_of(cut.scale) : 0;
   const auto level = [&](int i) -> std::uint8_t {
-    return has_levels(scale) ? to_level(x[i], inverse_step) : 0;
+    return has_levels(cut.scale) && cut.keeps(x[i], i) ? to_level(x[i], inverse_step) : 0;
   };
   std::byte* const out = codes.values(block);
   for (int i = 0; i < kBlockValues; ++i) {
     switch (codes.codec()) {
       case Codec::fp32: store_at(out, i, to_fp32(x[i])); break;
       case Codec::bf16: store_at(out, i, to_bf16(x[i])); break;
-      case Codec::int8: store_at(out, i, level(i)); break;
+      default: store_at(out, i, level(i)); break;
       case Codec::int4:
         if (i >= kHalfBlock) return;
         store_at<std::uint8_t>(out, i, (level(i) & 0xf) | level(i + kHalfBlock) << 4);
@@ -77,7 +110,7 @@ template <class Byte>
     switch (codes.codec()) {
       case Codec::fp32: x[i] = load_at<float>(in, i); break;
       case Codec::bf16: x[i] = from_bf16(load_at<std::uint16_t>(in, i)); break;
-      case Codec::int8: x[i] = from_level(load_at<std::int8_t>(in, i), codes.levels(), step); break;
+      default: x[i] = from_level(load_at<std::int8_t>(in, i), codes.levels(), step); break;
       case Codec::int4:
         const int byte = load_at<std::uint8_t>(in, i % kHalfBlock);
         const int nibble = i < kHalfBlock ? byte & 0xf : byte >> 4;
@@ -94,6 +127,7 @@ class Reference final : public HostKernels {
 
   void offer_chunk(const OfferTask& task, float feedback) const override {
     const Codes codes(task.codec, task.codes);
+    const rules::Plan plan = rules::plan_for(task.codec, task.rate);
     std::int64_t block = 0;
     for (const Buffer& piece : task.weights) {
       for (std::int64_t begin = 0; begin < piece.count; begin += kBlockValues, ++block) {
@@ -103,7 +137,7 @@ class Reference final : public HostKernels {
           x[i] = read(piece, begin + i) - rounded_to(piece.type, task.anchor[at + i]);
           if (!task.residual.empty()) x[i] += feedback * task.residual[at + i];
         }
-        encode(x, codes, block);
+        encode(x, codes, block, plan);
         if (task.next_residual.empty()) continue;
         const Block sent = decode(codes, block);
         for (int i = 0; i < kBlockValues; ++i) task.next_residual[at + i] = x[i] - sent[i];
@@ -128,12 +162,17 @@ class Reference final : public HostKernels {
   void mix_run(const MixTask& task, float mix) const override {
     for (std::int64_t i = 0; i < task.weights.count; ++i) {
       const float g = task.anchor[i];
-      write(task.weights, i, mix == 0 ? g : g + mix * (read(task.weights, i) - g));
+      if (task.adds) {
+        write(task.weights, i, read(task.weights, i) + g);
+      } else {
+        write(task.weights, i, mix == 0 ? g : g + mix * (read(task.weights, i) - g));
+      }
     }
   }
 
   Digest merge_chunk(const MergeTask& task) const override {
-    const Codes update(task.codec, task.update);
+    const Codes update(task.update_codec(), task.update);
+    const rules::Plan plan = rules::plan_for(update.codec(), task.rate);
     for (std::int64_t block = 0; block < update.blocks(); ++block) {
       const std::int64_t at = block * kBlockValues;
       Block u{};
@@ -149,7 +188,7 @@ class Reference final : public HostKernels {
         }
         if (!task.residual.empty()) u[i] += task.feedback * task.residual[at + i];
       }
-      encode(u, update, block);
+      encode(u, update, block, plan);
       const Block sent = decode(update, block);
       for (int i = 0; i < kBlockValues; ++i) {
         if (!task.residual.empty()) task.residual[at + i] = u[i] - sent[i];
@@ -174,8 +213,9 @@ class Reference final : public HostKernels {
   std::uint32_t largest_magnitude(Codes<const std::byte> codes) const override {
     std::uint32_t largest = 0;
     for (std::int64_t block = 0; block < codes.blocks(); ++block) {
-      largest = std::max(largest, codes.levels() > 0 ? bound_of(codes.scale(block), codes.levels())
-                                                     : largest_in(decode(codes, block)));
+      const bool by_scale = codes.levels() > 0 && !has_rule(codes.codec());
+      largest = std::max(largest, by_scale ? bound_of(codes.scale(block), codes.levels())
+                                           : largest_in(decode(codes, block)));
     }
     return largest;
   }

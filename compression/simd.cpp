@@ -86,8 +86,10 @@ void feed_back(float feedback, const float* e, float* x) {
 
 // e = x − decode(codes)
 void keep_residual(const float* x, Codes<std::byte> codes, std::int64_t block, float* e) {
-  decode(codes, block,
-         [=](int i, Floats sent) HWY_ATTR { store(Sub(F32::read(x, i), sent), e, i); });
+  decode(codes, block, [=](int i, Floats sent) HWY_ATTR {
+    fetch_ahead(e, i);
+    store(Sub(F32::read(x, i), sent), e, i);
+  });
 }
 
 // x = x + share·decode(codes)
@@ -116,22 +118,26 @@ void nesterov(float lr, float decay, float* m, float* d) {
   });
 }
 
-// w = g + α·(w − g)
-void mix_whole(DType type, void* w, const float* g, float mix) {
+// w = g + α·(w − g), or w + g
+void mix_whole(DType type, void* w, const float* g, float mix, bool adds) {
   with_type(type, [=]<class Type>(Type) HWY_ATTR {
     for_vectors([=](int i) HWY_ATTR {
       fetch_ahead<Type::kBytes>(w, i);
       Floats mixed = F32::read(g, i);
-      if (mix != 0) mixed = Add(mixed, times(mix, Sub(Type::read(w, i), mixed)));
+      if (adds) {
+        mixed = Add(Type::read(w, i), mixed);
+      } else if (mix != 0) {
+        mixed = Add(mixed, times(mix, Sub(Type::read(w, i), mixed)));
+      }
       Type::write(mixed, w, i);
     });
   });
 }
 
-void mix_block(const Weights& w, const float* g, float mix) {
-  if (w.whole()) return mix_whole(w.type, w.data, g, mix);
-  Block copy = mix == 0 ? Block{} : Block::padded(w.data, w.bytes());
-  mix_whole(w.type, copy.values, Block::padded(g, w.count * sizeof(float)).values, mix);
+void mix_block(const Weights& w, const float* g, float mix, bool adds = false) {
+  if (w.whole()) return mix_whole(w.type, w.data, g, mix, adds);
+  Block copy = mix == 0 && !adds ? Block{} : Block::padded(w.data, w.bytes());
+  mix_whole(w.type, copy.values, Block::padded(g, w.count * sizeof(float)).values, mix, adds);
   std::memcpy(w.data, copy.values, w.bytes());
 }
 
@@ -150,6 +156,7 @@ class Simd final : public HostKernels {
 
   void offer_chunk(const OfferTask& task, float feedback) const override {
     const Codes codes(task.codec, task.codes);
+    const rules::Plan plan = rules::plan_for(task.codec, task.rate);
     std::int64_t block = 0;
     for (const Buffer& piece : task.weights) {
       for (std::int64_t in_piece = 0; in_piece < blocks_for(piece.count); ++in_piece, ++block) {
@@ -165,7 +172,7 @@ class Simd final : public HostKernels {
           std::fill(x.values + w.count, std::end(x.values), 0.0F);
           largest = largest_by_lane<F32>(x.values);
         }
-        encode(x.values, largest, codes, block, g);
+        encode(x.values, largest, codes, block, plan, g);
         if (!task.next_residual.empty()) {
           keep_residual(x.values, codes, block, &task.next_residual[at]);
         }
@@ -190,7 +197,7 @@ class Simd final : public HostKernels {
 
   void mix_run(const MixTask& task, float mix) const override {
     for (std::int64_t block = 0; block < blocks_for(task.weights.count); ++block) {
-      mix_block({task.weights, block}, task.anchor + block * kBlockValues, mix);
+      mix_block({task.weights, block}, task.anchor + block * kBlockValues, mix, task.adds);
     }
   }
 
@@ -198,8 +205,9 @@ class Simd final : public HostKernels {
     std::vector<Codes<const std::byte>> offers;
     offers.reserve(task.offers.size());
     for (const MergeTask::Offer& offer : task.offers) offers.emplace_back(task.codec, offer.codes);
-    const Codes update(task.codec, task.update);
-    const Codes<const std::byte> sent(task.codec, task.update);
+    const Codes update(task.update_codec(), task.update);
+    const Codes<const std::byte> sent(update.codec(), task.update);
+    const rules::Plan plan = rules::plan_for(update.codec(), task.rate);
     Digest digest = 0;
     for (std::int64_t block = 0; block < update.blocks(); ++block) {
       const std::int64_t at = block * kBlockValues;
@@ -211,7 +219,7 @@ class Simd final : public HostKernels {
         nesterov(task.lr, task.momentum_decay, &task.momentum[at], u.values);
       }
       if (!task.residual.empty()) feed_back(task.feedback, &task.residual[at], u.values);
-      encode(u.values, largest_by_lane<F32>(u.values), update, block, &task.anchor[at]);
+      encode(u.values, largest_by_lane<F32>(u.values), update, block, plan, &task.anchor[at]);
       if (!task.residual.empty()) keep_residual(u.values, update, block, &task.residual[at]);
       advance(sent, block, &task.anchor[at]);
       digest += hash(&task.anchor[at], task.first_block + block);
@@ -228,6 +236,13 @@ class Simd final : public HostKernels {
   }
 
   std::uint32_t largest_magnitude(Codes<const std::byte> codes) const override {
+    if (has_rule(codes.codec())) {
+      std::uint32_t largest = 0;
+      for (std::int64_t block = 0; block < codes.blocks(); ++block) {
+        largest = std::max(largest, bound_of(codes.scale(block), largest_level(codes, block)));
+      }
+      return largest;
+    }
     if (codes.levels() > 0) {
       Scale largest = 0;
       for (std::int64_t block = 0; block < codes.blocks(); ++block) {

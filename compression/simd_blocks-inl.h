@@ -12,24 +12,16 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "compression/codes.h"
+#include "compression/simd_survey-inl.h"
 #include "compression/simd_values-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace farsync::HWY_NAMESPACE {
-
-inline constexpr int kLineBytes = 64;
-
-// Calls `action` with the index of each vector's first value.
-template <int kValues = kBlockValues, class Action>
-HWY_INLINE void for_vectors(const Action& action) {
-  const int lanes = static_cast<int>(Lanes(kF32));
-#pragma GCC unroll 4
-  for (int i = 0; i < kValues; i += lanes) action(i);
-}
 
 // Asks for value i of a block that is soon to come, so that memory works while this one is in hand.
 // A prefetch is only a hint: past the array's end it reads nothing and cannot fault.
@@ -53,17 +45,20 @@ HWY_INLINE std::uint32_t largest_lane(Bits bits) { return GetLane(MaxOfLanes(kU3
 // `largest` is what `largest_by_lane` gives for x. Encoding needs nothing from memory, so it is the
 // time to fetch what follows `anchor`, the block that x belongs to.
 HWY_INLINE void encode(const float* x, Bits largest, Codes<std::byte> codes, std::int64_t block,
-                       const float* anchor) {
+                       const rules::Plan& plan, const float* anchor) {
   std::byte* const out = codes.values(block);
   float inverse_step = 0;
+  rules::Cut cut{};
   if (codes.levels() > 0) {
-    const Scale scale = scale_for(largest_lane(largest), codes.levels());
-    codes.set_scale(block, scale);
-    if (!has_levels(scale)) {
+    cut = has_rule(codes.codec())
+              ? cut_by_rule(codes.codec(), plan, x, largest_lane(largest), block)
+              : rules::Cut{scale_for(largest_lane(largest), codes.levels())};
+    codes.set_scale(block, cut.scale);
+    if (!has_levels(cut.scale)) {
       std::memset(out, 0, format_of(codes.codec()).value_bytes());
       return;
     }
-    inverse_step = 1 / step_of(scale);
+    inverse_step = 1 / step_of(cut.scale);
   }
   const auto values = [=](int i) HWY_ATTR {
     fetch_ahead(anchor, i);
@@ -76,14 +71,18 @@ HWY_INLINE void encode(const float* x, Bits largest, Codes<std::byte> codes, std
     case Codec::fp32:
       return for_vectors([=](int i) HWY_ATTR { store(with_one_nan(values(i)), out, i); });
     case Codec::bf16: return for_vectors([=](int i) HWY_ATTR { Bf16::write(values(i), out, i); });
-    case Codec::int8:
+    default:
+      if (cut.floor > 0) {
+        return for_vectors([=](int i) HWY_ATTR {
+          store(TruncateTo(kU8, levels(kept(cut, values(i), i))), out, i);
+        });
+      }
       return for_vectors([=](int i)
                              HWY_ATTR { store(TruncateTo(kU8, levels(values(i))), out, i); });
     case Codec::int4:
       return for_vectors<kHalfBlock>([=](int i) HWY_ATTR {
-        fetch_ahead(anchor, 2 * i);
-        const Bits low = And(levels(F32::read(x, i)), splat(0xf));
-        const Bits high = hn::ShiftLeft<4>(levels(F32::read(x, i + kHalfBlock)));
+        const Bits low = And(levels(values(i)), splat(0xf));
+        const Bits high = hn::ShiftLeft<4>(levels(values(i + kHalfBlock)));
         store(TruncateTo(kU8, Or(low, high)), out, i);
       });
   }
@@ -102,7 +101,7 @@ HWY_INLINE void decode(Codes<Byte> codes, std::int64_t block, const Use& use) {
   switch (codes.codec()) {
     case Codec::fp32: return for_vectors([&](int i) HWY_ATTR { use(i, F32::read(in, i)); });
     case Codec::bf16: return for_vectors([&](int i) HWY_ATTR { use(i, Bf16::read(in, i)); });
-    case Codec::int8: return for_vectors([&](int i) HWY_ATTR { use(i, values(bytes(i))); });
+    default: return for_vectors([&](int i) HWY_ATTR { use(i, values(bytes(i))); });
     case Codec::int4:
       return for_vectors<kHalfBlock>([&](int i) HWY_ATTR {
         const Ints pairs = bytes(i);
@@ -110,6 +109,18 @@ HWY_INLINE void decode(Codes<Byte> codes, std::int64_t block, const Use& use) {
         use(i + kHalfBlock, values(hn::ShiftRight<4>(pairs)));
       });
   }
+}
+
+// The largest magnitude among a block's levels of 8 bits.
+HWY_INLINE int largest_level(Codes<const std::byte> codes, std::int64_t block) {
+  const hn::RebindToSigned<decltype(kBytes)> levels;
+  auto largest = Zero(kBytes);
+  for (int i = 0; i < kBlockValues; i += static_cast<int>(Lanes(kBytes))) {
+    largest = Max(largest, BitCast(kBytes, Abs(load(levels, codes.values(block), i))));
+  }
+  largest = Max(largest, BitCast(kBytes, hn::ShiftLeft<16>(BitCast(kU32, largest))));
+  largest = Max(largest, BitCast(kBytes, hn::ShiftLeft<8>(BitCast(kU32, largest))));
+  return std::min(static_cast<int>(largest_lane(BitCast(kU32, largest)) >> 24), codes.levels());
 }
 
 alignas(kLineBytes) inline constexpr auto kValueKeys = [] {

@@ -15,6 +15,7 @@
 #include <cstdint>
 
 #include "compression/arithmetic.h"
+#include "core/layout.h"
 #include "core/tensor.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,10 +31,21 @@ inline constexpr hn::RebindToSigned<decltype(kF32)> kI32;
 inline constexpr hn::Rebind<std::uint16_t, decltype(kF32)> kU16;
 inline constexpr hn::Rebind<std::int8_t, decltype(kF32)> kI8;
 inline constexpr hn::Rebind<std::uint8_t, decltype(kF32)> kU8;
+inline constexpr hn::Repartition<std::uint8_t, decltype(kF32)> kBytes;  // A whole vector of them.
 
 using Floats = hn::Vec<decltype(kF32)>;
 using Bits = hn::Vec<decltype(kU32)>;
 using Ints = hn::Vec<decltype(kI32)>;
+
+inline constexpr int kLineBytes = 64;
+
+// Calls `action` with the index of each vector's first value.
+template <int kValues = kBlockValues, class Action>
+HWY_INLINE void for_vectors(const Action& action) {
+  const int lanes = static_cast<int>(Lanes(kF32));
+#pragma GCC unroll 4
+  for (int i = 0; i < kValues; i += lanes) action(i);
+}
 
 // These go through bytes, since an array may start at any address.
 template <class D>

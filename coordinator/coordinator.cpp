@@ -2,16 +2,19 @@
 
 #include <cmath>
 #include <csignal>
-#include <cstring>
 
 #include "compression/codec.h"
 #include "compression/kernels.h"
+#include "coordinator/event_recorder.h"
 #include "coordinator/likeness.h"
 #include "coordinator/readers.h"
 #include "core/error.h"
+#include "core/random_id.h"
+#include "core/signals.h"
 #include "rounds/coordinator_machine.h"
-#include "store/log.h"
-#include "store/outer_state.h"
+#include "store/archive.h"
+#include "store/inspect.h"
+#include "store/replay.h"
 #include "store/run_directory.h"
 #include "wan/server.h"
 
@@ -19,19 +22,29 @@ namespace farsync {
 
 using namespace coordinator;
 
-// The machine runs on the loop's thread. Kernels run on `workers_` and the log is written on
-// `scribe_`, and what they find comes back to the loop as events.
+namespace {
+
+Status restarting(Status earlier) {
+  if (earlier.state != RunState::joining) earlier.state = RunState::running;
+  earlier.reason = "waiting for its regions to come back";
+  return earlier;
+}
+
+}  // namespace
+
+// The machine runs on the loop's thread. Kernels run on `workers_`, the log is written on `scribe_`
+// and snapshots on `archivist_`, and what they find comes back to the loop as events.
 class Coordinator::Driver {
  public:
   explicit Driver(Options options)
       : options_(std::move(options)),
         server_(loop_, {options_.listen, options_.insecure, options_.run.sync.timeout},
                 {[this](const Peer& peer, Message message) { receive(peer, std::move(message)); },
-                 [this](const Peer& peer, const std::string& why) {
-                   handle(Disconnected{peer, why});
+                 [this](const Peer& peer, const std::string& why, bool silent) {
+                   handle(Disconnected{peer, why, silent});
                  },
                  [this](const Endpoint& from, const std::string& why) { note_stray(from, why); }}) {
-    log_.append(status());
+    log_.append(earlier_.regions.empty() ? status() : restarting(earlier_));
     directory_.publish_address(endpoint().text());
   }
 
@@ -51,16 +64,45 @@ class Coordinator::Driver {
   void quit_on_signals() {
     loop_.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int signal) {
       std::signal(signal, SIG_DFL);  // If the disk hangs, a second one still ends the process.
-      handle(Fault{fmt::format("the coordinator was ended by SIG{}", sigabbrev_np(signal))});
+      handle(Quit{"the coordinator was ended by " + signal_name(signal)});
     });
   }
 
  private:
   static constexpr Seconds kStatusPeriod{1}, kStrayPeriod{10};
 
+  Origin open_run() {
+    check_continues(options_.directory, options_.run);
+    std::optional<Replayed> found = recover(directory_.disk());
+    if (found && options_.recover) {
+      // The flag may stay in a service's command line, after it has done its work.
+      options_.announce("the directory holds the run, so there is nothing to recover", true);
+    }
+    directory_.write_settings(options_.run);
+    if (!found) return {options_.recover ? RunId{} : RunId{random_id()}};
+    state_ = found->state;
+    earlier_ = read_status(directory_.disk());
+    return {found->history.course.run, std::move(found->history), earlier_};
+  }
+
+  void learn_of(const std::string& region) try {
+    const std::vector<RegionSettings>& known = machine_.run().regions;
+    if (!options_.reread || std::ranges::count(known, region, &RegionSettings::name) > 0) return;
+    const std::optional<RunFile> edited = options_.reread();
+    if (!edited) return;
+    check_continues(machine_.run(), *edited);
+    handle(Amended{std::make_shared<RunFile>(*edited)});
+    run_on(scribe_, [this, run = machine_.run()] {
+      directory_.write_settings(run);
+      return std::nullopt;
+    });
+  } catch (const Error& error) {
+    options_.announce(fmt::format("cannot take in the edited run file: {}", error.what()), true);
+  }
+
   void handle(Event event) {
     changed_ = true;
-    for (Effect& effect : machine_.handle(monotonic_now(), std::move(event))) {
+    for (Effect& effect : recorder_.handle(machine_, monotonic_now(), std::move(event))) {
       std::visit([this](auto& each) { this->perform(each); }, effect);
     }
   }
@@ -71,7 +113,20 @@ class Coordinator::Driver {
     } else if (std::holds_alternative<AnchorRequest>(message)) {
       readers_.request_anchor(peer.id);
     } else {
+      if (std::holds_alternative<Enter>(message) || std::holds_alternative<Enlist>(message)) {
+        learn_of(peer.region);
+      }
+      if (const auto* claim = std::get_if<Meet>(&message)) apply_cap(peer, claim->ranks);
       handle(Received{peer, std::move(message)});
+    }
+  }
+
+  // Ranks own equal shares of the chunks, so they get equal shares of their region's cap.
+  void apply_cap(const Peer& peer, int ranks) {
+    const std::vector<RegionSettings>& regions = machine_.run().regions;
+    const auto region = std::ranges::find(regions, peer.region, &RegionSettings::name);
+    if (region != regions.end() && region->link.cap) {
+      server_.limit(peer.id, *region->link.cap / ranks);
     }
   }
 
@@ -84,6 +139,10 @@ class Coordinator::Driver {
   Status status() const {
     Status status = machine_.status(monotonic_now());
     for (RegionStatus& region : status.regions) region.traffic = server_.traffic(region.name);
+    for (std::size_t i = 0; i < std::min(earlier_.regions.size(), status.regions.size()); ++i) {
+      status.regions[i].traffic.up += earlier_.regions[i].traffic.up;
+      status.regions[i].traffic.down += earlier_.regions[i].traffic.down;
+    }
     return status;
   }
 
@@ -108,7 +167,12 @@ class Coordinator::Driver {
 
   void perform(const Send& effect) { server_.send(effect.peer, effect.message); }
   void perform(const Dismiss& effect) { server_.close(effect.peer, effect.last_words); }
-  void perform(const Prepare& effect) { state_.emplace(effect.layout); }
+  void perform(const Prepare& effect) {
+    if (!state_ || &state_->layout() != effect.layout.get()) {
+      state_ = std::make_shared<OuterState>(effect.layout);
+    }
+  }
+
   void perform(const Publish& effect) { readers_.publish(*state_, effect.round, effect.step); }
 
   void perform(const Announce& effect) {
@@ -118,15 +182,15 @@ class Coordinator::Driver {
 
   void perform(const SendAnchor& effect) {
     for (const std::size_t chunk : effect.chunks) {
-      server_.send(effect.peer, AnchorChunk{chunk, state_->anchor(chunk)});
+      server_.send(effect.peer, AnchorChunk{chunk, state_->anchor(chunk), effect.round});
     }
   }
 
   void perform(const Load& effect) {
-    run_on(workers_, [this, values = effect.values] {
-      const Digest digest = state_->load(values);
+    run_on(workers_, [state = state_, values = effect.values, ticket = effect.ticket] {
+      const Digest digest = state->load({Plane::anchor, values.chunk, values.payload});
       const float largest = simd_kernels().inspect(Codec::fp32, values.payload.bytes());
-      return Loaded{values.chunk, digest, std::isfinite(largest)};
+      return Loaded{values.chunk, digest, std::isfinite(largest), ticket};
     });
   }
 
@@ -136,11 +200,10 @@ class Coordinator::Driver {
       try {
         const std::int64_t blocks = state_->layout().chunks()[offer.chunk].blocks;
         const Payload codes = unpack(effect.codec, blocks, offer.payload);
-        return Unpacked{offer, codes, simd_kernels().inspect(effect.codec, codes.bytes())};
-      } catch (const Error& error) {
-        return Fault{fmt::format("region {} offered a bad chunk in round {}: {}",
-                                 options_.run.regions[offer.region].name, offer.round,
-                                 error.what())};
+        return Unpacked{offer, codes, simd_kernels().inspect(effect.codec, codes.bytes()),
+                        effect.ticket};
+      } catch (const Error&) {
+        return Unpacked{offer, {}, INFINITY, effect.ticket};
       }
     });
   }
@@ -153,8 +216,9 @@ class Coordinator::Driver {
       const OuterState::Merged merged = state_->merge(*merge.round, chunk.index, merge.codes);
       const Likeness likeness =
           chunk.kind == Kind::trained ? sample_likeness(codec, chunk, merge.codes) : Likeness{};
-      return Merged{chunk.index, pack(codec, merged.codes.bytes()), merged.digest,
-                    likeness.variance, likeness.mean_square};
+      return Merged{chunk.index,
+                    pack(merge.round->call.update_codec_for(chunk.kind), merged.codes.bytes()),
+                    merged.digest, likeness.variance, likeness.mean_square};
     });
   }
 
@@ -172,30 +236,42 @@ class Coordinator::Driver {
     });
   }
 
+  void perform(TakeSnapshot& effect) {
+    perform(Store{status()});
+    const auto chunks = std::make_shared<std::vector<StateChunk>>(state_->chunks());
+    run_on(scribe_, [this, effect, chunks] {
+      const auto snapshot = std::make_shared<PendingSnapshot>(
+          log_.begin_snapshot(effect.history, std::move(*chunks), effect.milestone));
+      run_on(archivist_, [this, snapshot] {
+        std::move(*snapshot).write(directory_.disk(), options_.run.checkpoint.keep);
+        return SnapshotTaken{};
+      });
+      return std::nullopt;
+    });
+  }
+
   // Peers may read the directory as soon as they hear of the end, so that is logged at once. The
   // status is logged again when the last bytes have been counted.
-  void perform(const Exit& /*effect*/) {
+  void perform(const Exit& effect) {
     exiting_ = true;
-    const Status ended = status();
-    perform(Store{ended});
-    std::optional<Message> last_words;
-    if (ended.state == RunState::failed)
-      last_words = Failure{"the run has failed: " + ended.reason};
-    server_.shut_down(last_words, [this] {
+    perform(Store{status()});
+    server_.shut_down(effect.last_words, [this] {
       last_status_ = status();
       perform(Store{last_status_});
       perform(Sync{});
-      scribe_.post([this] { loop_.post([this] { loop_.stop(); }); });
+      scribe_.post([this] { archivist_.post([this] { loop_.post([this] { loop_.stop(); }); }); });
     });
   }
 
   const Options options_;
   EventLoop loop_;
-  Machine machine_{options_.run};
   Server server_;
-  RunDirectory directory_{options_.directory, options_.run};
-  LogWriter log_{directory_.disk()};
-  std::optional<OuterState> state_;
+  RunDirectory directory_{options_.directory};
+  std::shared_ptr<OuterState> state_;
+  Status earlier_;  // As the last coordinator left it.
+  Machine machine_{options_.run, open_run()};
+  Archive log_{directory_.disk()};
+  EventRecorder recorder_{options_.run, options_.directory};
   Readers readers_{loop_, server_, directory_.disk()};
 
   Timer timer_{loop_}, status_timer_{loop_};
@@ -204,7 +280,7 @@ class Coordinator::Driver {
   Status last_status_;
 
   // Last, so that their threads end before what they use.
-  ThreadPool workers_{usable_cores()}, scribe_{1};
+  ThreadPool workers_{usable_cores()}, archivist_{1}, scribe_{1};
 };
 
 Coordinator::Coordinator(Options options) : driver_(std::make_unique<Driver>(std::move(options))) {}
@@ -212,7 +288,7 @@ Coordinator::~Coordinator() = default;
 
 Endpoint Coordinator::endpoint() const { return driver_->endpoint(); }
 Status Coordinator::run() { return driver_->run(); }
-void Coordinator::quit(const std::string& reason) { driver_->post(Fault{reason}); }
+void Coordinator::quit(const std::string& reason) { driver_->post(Quit{reason}); }
 void Coordinator::quit_on_signals() { driver_->quit_on_signals(); }
 
 }  // namespace farsync

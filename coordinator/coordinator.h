@@ -22,18 +22,23 @@ class Coordinator {
 
     // What the user should hear of, on the thread of `run`.
     std::function<void(const std::string& text, bool warning)> announce;
+
+    bool recover = false;  // The directory was lost: take the anchor from the regions.
+
+    // The run file as it is now, or nothing if it is as it was. Asked when an unknown region comes.
+    std::function<std::optional<RunFile>()> reread;
   };
 
-  // Listens, and takes the directory.
+  // Takes the directory, goes on with the run that it holds, if any, and listens.
   explicit Coordinator(Options options);
   ~Coordinator();
 
   Endpoint endpoint() const;
 
-  // Returns when the run has finished or failed, and the status says which.
+  // Returns when the run has finished, stopped or failed, and the status says which.
   Status run();
 
-  // Fails the run. Any thread may call it.
+  // Ends this coordinator, and leaves the regions waiting for another. Any thread may call it.
   void quit(const std::string& reason);
   void quit_on_signals();
 

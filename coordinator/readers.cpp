@@ -1,7 +1,6 @@
 #include "coordinator/readers.h"
 
 #include "core/error.h"
-#include "store/replay.h"
 
 namespace farsync {
 
@@ -30,16 +29,25 @@ void Readers::send_anchor(PeerId reader) {
   for (const Chunk& chunk : layout.synchronised()) {
     server_.send(reader, AnchorChunk{chunk.index, state_->anchor(chunk.index)});
   }
-  if (!layout.unsynchronised().empty()) send_frozen(reader);
+  if (!layout.unsynchronised().empty()) send_frozen(reader, nullptr);
 }
 
-// A frozen base can be far larger than what is trained, so it is kept on disk alone.
-void Readers::send_frozen(PeerId reader) {
-  log_reader_.post([this, reader] {
+// A frozen base can be far larger than what is trained, so it is kept on disk alone, and read no
+// faster than it leaves.
+void Readers::send_frozen(PeerId reader, std::shared_ptr<FrozenReader> file) {
+  constexpr std::size_t kBatchBytes = 8 << 20;
+  log_reader_.post([this, reader, file = std::move(file)]() mutable {
     try {
-      for (const FrozenChunk& chunk : read_frozen_chunks(disk_)) {
-        loop_.post([this, reader, chunk] { server_.send(reader, chunk); });
+      if (!file) file = std::make_shared<FrozenReader>(disk_);
+      for (std::size_t bytes = 0; bytes < kBatchBytes;) {
+        const std::optional<FrozenChunk> chunk = file->next();
+        if (!chunk) return;
+        bytes += chunk->payload.size();
+        loop_.post([this, reader, chunk] { server_.send(reader, *chunk); });
       }
+      loop_.post([this, reader, file] {
+        server_.when_sent(reader, [this, reader, file] { send_frozen(reader, file); });
+      });
     } catch (const Error& error) {
       loop_.post(
           [this, reader, failure = Failure{error.what()}] { server_.close(reader, failure); });

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "store/disk.h"
+#include "store/inspect.h"
 #include "store/outer_state.h"
 #include "wan/server.h"
 
@@ -25,7 +26,7 @@ class Readers {
 
  private:
   void send_anchor(PeerId reader);
-  void send_frozen(PeerId reader);
+  void send_frozen(PeerId reader, std::shared_ptr<FrozenReader> file);
 
   EventLoop& loop_;
   Server& server_;

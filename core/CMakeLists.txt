@@ -1,15 +1,22 @@
 farsync_library(core
+  codec_settings.cpp
+  device_kind.cpp
+  event_log.cpp
   layout.cpp
+  link.cpp
   locations.cpp
   run_file.cpp
   run_file/draft.cpp
+  run_file/events.cpp
   run_file/keys.cpp
   run_file/kinds.cpp
   run_file/names.cpp
   run_file/toml.cpp
   tensor.cpp
+  trace.cpp
   units.cpp
   utf8.cpp
+  whole_file.cpp
   words.cpp
   PUBLIC fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
@@ -17,3 +24,5 @@ farsync_library(core
 # Its CMake package links the compiled toml++, but leaves the headers to compile it all again.
 set_source_files_properties(run_file/toml.cpp PROPERTIES
   COMPILE_DEFINITIONS "TOML_HEADER_ONLY=0;TOML_SHARED_LIB=1")
+set_source_files_properties(event_log.cpp trace.cpp PROPERTIES
+  COMPILE_OPTIONS -O1)  # JSON is slow to optimise.

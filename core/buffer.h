@@ -10,13 +10,16 @@
 
 namespace farsync {
 
-enum class Device : std::uint8_t { cpu };
+// The numbers are part of the C API.
+enum class Device : std::uint8_t { cpu, cuda };
 
 // Where memory lives, and the queue that orders work on it. The host has no streams.
 struct Stream {
   Device device = Device::cpu;
-  void* handle = nullptr;
+  int index = 0;           // Which GPU, as CUDA numbers them in this process.
+  void* handle = nullptr;  // A cudaStream_t. Null is that GPU's default stream.
 
+  bool on_host() const { return device == Device::cpu; }
   bool operator==(const Stream&) const = default;
 };
 
@@ -36,6 +39,9 @@ struct Buffer {
 };
 
 // Enqueued work. Its buffers must stay as they are until `wait` returns or throws.
+//
+// On a GPU, `wait` does not hold up the host. It only makes sure that what is enqueued on the
+// buffers' stream from then on comes after the work.
 class [[nodiscard]] Completion {
  public:
   class Work {

@@ -17,6 +17,7 @@ class Error : public std::runtime_error {
     failed = 1,       // Something went wrong while doing what was asked.
     bad_input = 2,    // What was asked cannot be done, and nothing has changed.
     interrupted = 3,  // The user asked to stop waiting.
+    stopped = 4,      // Nothing is wrong: the run was stopped, or this region was taken out of it.
   };
 
   Error(Cause cause, const std::string& message) : std::runtime_error(message), cause_(cause) {}

@@ -34,6 +34,8 @@ std::optional<std::size_t> index_of(std::string_view location) {
 
 }  // namespace
 
+std::span<const std::string_view> known_locations() { return kLocations; }
+
 std::string canonical_location(std::string_view location) {
   const auto index = index_of(location);
   return std::string(index ? kLocations[*index] : location);
@@ -45,6 +47,21 @@ std::optional<Seconds> round_trip_between(std::string_view from, std::string_vie
   if (!a || !b) return std::nullopt;
   const auto [first, second] = std::minmax(*a, *b);
   return Seconds{kRoundTrips[first][second - first] / 1000.0};
+}
+
+// From the Skyplane project's price table. That traffic within a location is free, and that within
+// Asia it costs what it does between continents, are assumptions.
+std::optional<double> usd_per_gib_between(std::string_view from, std::string_view to) {
+  const auto a = index_of(from);
+  const auto b = index_of(to);
+  if (!a || !b) return std::nullopt;
+  const auto ends_in = [&](std::string_view area) {
+    return int{kLocations[*a].starts_with(area)} + int{kLocations[*b].starts_with(area)};
+  };
+  if (a == b) return 0.0;
+  if (ends_in("us-") == 2) return 0.01;
+  if (ends_in("europe-") == 2) return 0.02;
+  return ends_in("australia-") > 0 ? 0.15 : 0.08;
 }
 
 }  // namespace farsync

@@ -1,7 +1,9 @@
-// The Google Cloud locations that farsync knows, and how far apart they are.
+// The Google Cloud locations that farsync knows, how far apart they are, and what traffic
+// between them costs.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -9,10 +11,13 @@
 
 namespace farsync {
 
+std::span<const std::string_view> known_locations();
+
 // A known location in its usual spelling, and any other as it is.
 std::string canonical_location(std::string_view location);
 
-// Empty unless both are known.
+// Each is empty unless both are known.
 std::optional<Seconds> round_trip_between(std::string_view from, std::string_view to);
+std::optional<double> usd_per_gib_between(std::string_view from, std::string_view to);
 
 }  // namespace farsync

@@ -31,6 +31,13 @@ class Payload {
     return payload;
   }
 
+  // A size with no bytes behind it, for a simulation to pass through the state machines.
+  static Payload of_size(std::size_t size) {
+    Payload payload;
+    payload.size_ = size;
+    return payload;
+  }
+
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   std::span<const std::byte> bytes() const { return {data_.get(), size_}; }

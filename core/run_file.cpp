@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/locations.h"
 #include "core/run_file/draft.h"
+#include "core/run_file/events.h"
 #include "core/run_file/keys.h"
 #include "core/run_file/kinds.h"
 #include "core/run_file/names.h"
@@ -20,6 +21,8 @@ namespace {
 
 using namespace run_file;
 
+constexpr Seconds kDefaultRestart{600};
+
 std::string default_name(std::string_view source) {
   try {
     return Text{255}.read({.text = std::filesystem::path(source).stem()});
@@ -30,9 +33,11 @@ std::string default_name(std::string_view source) {
 
 void read_values(Draft& draft, RunFile& run) {
   run.regions.resize(draft.regions.size());
+  run.events.resize(draft.events.size());
   for (const Table& table : tables_of(run)) {
-    const Section& section = table.name == "region" ? draft.regions[table.region]
-                                                    : draft.tables[std::string(table.name)];
+    const Section& section = table.name == "region"  ? draft.regions[table.index]
+                             : table.name == "event" ? draft.events[table.index]
+                                                     : draft.tables[std::string(table.name)];
     for (const Key& key : table.keys) {
       const auto given = section.values.find(std::string(key.name));
       if (given == section.values.end()) continue;
@@ -82,23 +87,29 @@ void check_regions(const std::vector<Section>& given, const std::vector<RegionSe
 }
 
 void inherit(RunFile& run) {
+  const auto fill = [](auto& field, const auto& fallback) {
+    if (!field) field = fallback;
+  };
+  if (run.failures.rate || !run.events.empty()) fill(run.failures.restart, kDefaultRestart);
   for (RegionSettings& region : run.regions) {
     if (region.location.empty()) region.location = canonical_location(region.name);
     if (run.coordinator.location.empty()) run.coordinator.location = region.location;
-    if (!region.step_time) region.step_time = run.model.step_time;
+    fill(region.step_time, run.model.step_time);
+    fill(region.step_jitter, run.model.step_jitter);
     Link& link = region.link;
-    if (!link.bits_per_second) link.bits_per_second = run.wan.bits_per_second;
-    if (!link.rtt) link.rtt = run.wan.rtt;
-    if (!link.rtt) link.rtt = round_trip_between(region.location, run.coordinator.location);
+    fill(link.bits_per_second, run.wan.bits_per_second);
+    fill(link.cap, run.wan.cap);
+    fill(link.rtt, run.wan.rtt);
+    fill(link.rtt, round_trip_between(region.location, run.coordinator.location));
+    fill(link.jitter, run.wan.jitter);
+    fill(link.loss, run.wan.loss);
+    fill(link.window_bytes, run.wan.window_bytes);
+    fill(link.congestion, run.wan.congestion);
+    fill(link.usd_per_gib, run.wan.usd_per_gib);
   }
 }
 
 }  // namespace
-
-std::string_view name_of(DeviceKind device) {
-  constexpr std::string_view kNames[] = {"cpu", "h100", "h200", "cuda"};
-  return kNames[static_cast<int>(device)];
-}
 
 RunFile parse_run_file(std::string_view text, std::string_view source,
                        std::span<const std::string> overrides) {
@@ -108,6 +119,7 @@ RunFile parse_run_file(std::string_view text, std::string_view source,
   check_regions(draft.regions, run.regions);
   fit_sync(draft.tables["sync"], run);
   inherit(run);
+  assign_events(draft.events, run);
 
   // Defaults and overrides can outgrow a limit that the file kept to. Better to say so now than in
   // the process that is handed the resolved file.
@@ -115,7 +127,7 @@ RunFile parse_run_file(std::string_view text, std::string_view source,
   return run;
 }
 
-RunFile read_run_file(const std::filesystem::path& path, std::span<const std::string> overrides) {
+std::string read_run_file_text(const std::filesystem::path& path) {
   // A pipe has no size to ask for, and a device may have no end.
   std::string text(kMaxFileBytes + 1, '\0');
   std::ifstream file(path, std::ios::binary);
@@ -125,7 +137,11 @@ RunFile read_run_file(const std::filesystem::path& path, std::span<const std::st
     refuse("{}: cannot read the run file: {}", path.string(), reason);
   }
   text.resize(file.gcount());
-  return parse_run_file(text, path.string(), overrides);
+  return text;
+}
+
+RunFile read_run_file(const std::filesystem::path& path, std::span<const std::string> overrides) {
+  return parse_run_file(read_run_file_text(path), path.string(), overrides);
 }
 
 std::string to_toml(const RunFile& run) {
@@ -136,6 +152,8 @@ std::string to_toml(const RunFile& run) {
     for (const Key& key : table.keys) {
       const std::string value = key.toml();
       if (!value.empty()) lines += fmt::format("{} = {}\n", key.name, value);
+      if (value.empty() && key.follows)
+        lines += fmt::format("# {} = {}\n", key.name, key.json().dump());
     }
     if (!table.name.empty() && !lines.empty()) text += fmt::format("\n{}\n", header_of(table.name));
     text += lines;
@@ -148,7 +166,7 @@ std::string to_json(const RunFile& run) {
   nlohmann::ordered_json json;
   for (const Table& table : tables_of(copy)) {
     auto& named = table.name.empty() ? json : json[std::string(table.name)];
-    auto& object = table.name == "region" ? named[table.region] : named;
+    auto& object = is_list(table.name) ? named[table.index] : named;
     for (const Key& key : table.keys) object[std::string(key.name)] = key.json();
   }
   return json.dump(2);

@@ -11,21 +11,12 @@
 #include <variant>
 #include <vector>
 
+#include "core/device_kind.h"
+#include "core/link.h"
 #include "core/settings.h"
 #include "core/time.h"
 
 namespace farsync {
-
-enum class DeviceKind : std::uint8_t { cpu, h100, h200, cuda };
-std::string_view name_of(DeviceKind device);
-
-// A region's link to the coordinator, each way.
-struct Link {
-  std::optional<Seconds> rtt;
-  std::optional<double> bits_per_second;
-
-  bool operator==(const Link&) const = default;
-};
 
 struct RegionSettings {
   std::string name;
@@ -36,7 +27,8 @@ struct RegionSettings {
   std::map<std::string, std::string> env;
   std::string state_dir;  // Empty if the file does not say.
   Link link;              // The region's own keys, else [wan]'s, else what its location gives.
-  std::optional<Seconds> step_time;  // The region's own, else [model]'s.
+  std::optional<Seconds> step_time;   // The region's own, else [model]'s.
+  std::optional<double> step_jitter;  // Likewise.
 
   int ranks() const { return nodes * ranks_per_node; }
   bool operator==(const RegionSettings&) const = default;
@@ -45,6 +37,11 @@ struct RegionSettings {
 struct CoordinatorSettings {
   std::string location;
   Seconds wait{3600};  // How long a run may make no progress.
+
+  // Its machine, as `sim` and `tune` take it. What is not set is no limit.
+  std::optional<double> bits_per_second;  // Each way, for all the regions together.
+  std::optional<double> disk_bits_per_second;
+  std::optional<int> cores;
 
   bool operator==(const CoordinatorSettings&) const = default;
 };
@@ -60,11 +57,24 @@ struct CheckpointSettings {
 struct ModelSettings {
   std::optional<std::int64_t> parameters;
   std::optional<Seconds> step_time;
+  std::optional<double> step_jitter;  // A step's standard deviation, as a share of `step_time`.
 
   bool operator==(const ModelSettings&) const = default;
 };
 
+struct FailureSettings {
+  std::optional<double> rate;      // Failures of one node in a day.
+  std::optional<Seconds> restart;  // Set whenever `rate` is.
+
+  // What a real run does about them.
+  int attempts = 3;        // How often in a row a region may fail before it has made an offer.
+  Seconds set_aside{600};  // For how long a node whose rank failed is left out.
+
+  bool operator==(const FailureSettings&) const = default;
+};
+
 inline constexpr int kMaxRegions = 256;
+inline constexpr int kMaxEvents = 256;
 inline constexpr int kMaxRegionRanks = 65'536;
 
 struct RunFile {
@@ -77,6 +87,8 @@ struct RunFile {
   std::vector<RegionSettings> regions;  // At least one. Their order is the order of summation.
   Link wan;
   ModelSettings model;
+  FailureSettings failures;
+  std::vector<LinkEvent> events;
 
   bool operator==(const RunFile&) const = default;
 };
@@ -87,6 +99,9 @@ RunFile parse_run_file(std::string_view text, std::string_view source,
                        std::span<const std::string> overrides = {});
 RunFile read_run_file(const std::filesystem::path& path,
                       std::span<const std::string> overrides = {});
+
+// For parsing one file many times, though it may be a pipe.
+std::string read_run_file_text(const std::filesystem::path& path);
 
 // The resolved settings as a run file, which reads back as exactly the same settings.
 std::string to_toml(const RunFile& run);

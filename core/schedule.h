@@ -1,5 +1,7 @@
-// When each round is due in lockstep mode, and what it carries.
+// When each round is due, what it carries, and how settings change while a run goes on.
 #pragma once
+
+#include <algorithm>
 
 #include "core/settings.h"
 #include "core/tensor.h"
@@ -18,6 +20,9 @@ struct Call {
 
   // A quantised variance could turn negative, so buffers travel whole.
   Codec codec_for(Kind kind) const { return kind == Kind::buffer ? Codec::fp32 : sync.codec; }
+  Codec update_codec_for(Kind kind) const {
+    return kind == Kind::buffer ? Codec::fp32 : sync.update_codec();
+  }
 
   bool operator==(const Call&) const = default;
 };
@@ -30,5 +35,49 @@ inline Call call_for(Round round, const SyncSettings& sync) {
       ((fragment + 1) * sync.every + sync.fragments - 1) / sync.fragments;
   return {round, static_cast<int>(fragment), Step{cycles * sync.every + into_cycle}, sync};
 }
+
+// The settings that rounds run under.
+struct Tuning {
+  SyncSettings sync;
+  OuterSettings outer;
+
+  bool operator==(const Tuning&) const = default;
+};
+
+// The rounds after one, which was due after step `from`.
+struct Era {
+  Round after;
+  Step from;
+  Tuning tuning;
+
+  bool operator==(const Era&) const = default;
+};
+
+// Up to P rounds are open at once, so two eras cover all those that anyone still works on.
+struct Schedule {
+  Era former, latest;
+
+  const Era& era_of(Round round) const { return round > latest.after ? latest : former; }
+
+  Call call(Round round) const {
+    const Era& era = era_of(round);
+    const SyncSettings& sync = era.tuning.sync;
+    const Round into_era{std::max<std::int64_t>(round.number - era.after.number, 0)};
+    return {round, static_cast<int>((round.number + sync.fragments - 1) % sync.fragments),
+            era.from + (into_era > Round{} ? call_for(into_era, sync).step.number : 0), sync};
+  }
+
+  // A change rides on the update of round r, and holds from round r + P: the first that no region
+  // can offer before it has adopted r.
+  bool can_change(Round carrier) const { return carrier >= latest.after; }
+  void change(Round carrier, const Tuning& tuning) {
+    const Round last_unchanged = carrier + (tuning.sync.fragments - 1);
+    *this = {latest, {last_unchanged, call(last_unchanged).step, tuning}};
+  }
+
+  static Schedule starting(const Era& era) { return {era, era}; }
+
+  bool operator==(const Schedule&) const = default;
+};
 
 }  // namespace farsync

@@ -210,6 +210,19 @@ double parse_bandwidth(std::string_view text) {
   return bits;
 }
 
+double parse_bytes(std::string_view text) {
+  Scanner scanner(text, R"(a size: write it like "4MiB" or "2.5 MB")");
+  const Wide amount = scanner.amount();
+  std::string_view name = scanner.unit();
+  const std::string_view word = take_suffix(name, {"bytes", "byte", "b"});
+  const Unit* prefix = find_unit(kPrefixes, name);
+  if (prefix == nullptr) prefix = find_unit(kBinaryPrefixes, name);
+  if (prefix == nullptr || word.empty() || !scanner.done()) scanner.reject();
+  const auto bytes = static_cast<double>(amount * prefix->size);
+  if (!std::isfinite(bytes)) scanner.reject();
+  return bytes;
+}
+
 std::int64_t parse_count(std::string_view text) {
   Scanner scanner(text, R"(a count: write it like 1000, "124M" or "1.3B")");
   const Wide amount = scanner.amount();
@@ -264,6 +277,10 @@ std::string exact_duration(Seconds duration) {
 
 std::string exact_bandwidth(double bits_per_second) {
   return exact_in(unit_for(kPrefixes, bits_per_second), bits_per_second, kAllDigits) + "bit/s";
+}
+
+std::string exact_bytes(double bytes) {
+  return exact_in(unit_for(kPrefixes, bytes), bytes, kAllDigits) + "B";
 }
 
 std::string exact_count(std::int64_t count) {

@@ -1,7 +1,12 @@
 farsync_library(launch
   children.cpp
+  gpu_assignment.cpp
+  local_coordinator.cpp
+  local_nodes.cpp
   local_run.cpp
   node.cpp
+  node_line.cpp
+  services.cpp
   spawn.cpp
-  PUBLIC farsync_core farsync_proto farsync_wan
+  PUBLIC farsync_core farsync_gpu_discovery farsync_proto farsync_wan
   PRIVATE asio farsync_store)

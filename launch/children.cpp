@@ -10,7 +10,6 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <set>
 #include <sstream>
 
 namespace farsync {
@@ -50,7 +49,9 @@ class Tap : public std::enable_shared_from_this<Tap> {
   Lines lines_;
 };
 
-std::set<pid_t> children_of_this_process() {
+}  // namespace
+
+std::set<pid_t> children_of(pid_t process) {
   std::set<pid_t> children;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
@@ -59,16 +60,9 @@ std::set<pid_t> children_of_this_process() {
     std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
     char state = 0;
     pid_t parent = 0;
-    if (after_name >> state >> parent && parent == ::getpid()) children.insert(std::stoi(stat));
+    if (after_name >> state >> parent && parent == process) children.insert(std::stoi(stat));
   }
   return children;
-}
-
-}  // namespace
-
-std::string signal_name(int signal) {
-  const char* name = sigabbrev_np(signal);
-  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
 }
 
 std::string Exit::describe() const {
@@ -106,11 +100,20 @@ class Children::State {
 
   bool empty() const { return running_.empty(); }
 
-  void terminate(Seconds grace) {
+  void terminate(int signal, Seconds grace) {
+    if (running_.empty()) return;
     if (std::exchange(terminating_, true)) return signal_all(SIGKILL);
-    signal_all(SIGTERM);
+    signal_all(signal);
     signal_all(SIGCONT);
     timer_.after(grace, [this] { signal_all(SIGKILL); });
+  }
+
+  void signal_all(int signal) {
+    for (const auto& [pid, child] : running_) ::kill(-pid, signal);
+  }
+
+  void signal_children(int signal) {
+    for (const auto& [pid, child] : running_) ::kill(pid, signal);
   }
 
  private:
@@ -120,13 +123,9 @@ class Children::State {
   };
 
   std::set<pid_t> own_children() const {
-    std::set<pid_t> children = children_of_this_process();
+    std::set<pid_t> children = children_of(::getpid());
     for (const pid_t pid : inherited_) children.erase(pid);
     return children;
-  }
-
-  void signal_all(int signal) {
-    for (const auto& [pid, child] : running_) ::kill(-pid, signal);
   }
 
   void await_exits() {
@@ -143,6 +142,7 @@ class Children::State {
     const auto child = running_.extract(pid);
     if (!child) return;     // An adopted orphan.
     ::kill(-pid, SIGKILL);  // Its data loaders, say.
+    if (running_.empty() && std::exchange(terminating_, false)) timer_.cancel();
     child.mapped().out->drain();
     child.mapped().err->drain();
     child.mapped().on_exit(WIFEXITED(status) ? Exit{WEXITSTATUS(status), 0}
@@ -153,7 +153,7 @@ class Children::State {
   asio::signal_set sigchld_;
   Timer timer_;
   std::map<pid_t, Child> running_;
-  std::set<pid_t> inherited_ = children_of_this_process();  // A shell's `>(tee log)`, say.
+  std::set<pid_t> inherited_ = children_of(::getpid());  // A shell's `>(tee log)`, say.
   bool terminating_ = false;
 };
 
@@ -165,6 +165,8 @@ pid_t Children::spawn(const Command& command, Handlers handlers) {
 }
 
 bool Children::empty() const { return state_->empty(); }
-void Children::terminate(Seconds grace) { state_->terminate(grace); }
+void Children::terminate(int signal, Seconds grace) { state_->terminate(signal, grace); }
+void Children::signal_all(int signal) { state_->signal_all(signal); }
+void Children::signal_children(int signal) { state_->signal_children(signal); }
 
 }  // namespace farsync

@@ -6,8 +6,10 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 
+#include "core/signals.h"
 #include "launch/lines.h"
 #include "launch/spawn.h"
 #include "wan/event_loop.h"
@@ -21,7 +23,7 @@ struct Exit {
   std::string describe() const;  // "exited with status 3", "was killed by SIGKILL"
 };
 
-std::string signal_name(int signal);
+std::set<pid_t> children_of(pid_t process);
 
 // A process has one of these at most, since it reaps every child.
 class Children {
@@ -37,8 +39,10 @@ class Children {
   pid_t spawn(const Command& command, Handlers handlers);
   bool empty() const;
 
-  // SIGTERM, and SIGKILL after `grace`. A second call does not wait for that.
-  void terminate(Seconds grace);
+  // This signal, and SIGKILL after `grace`. A second call, with children left, does not wait.
+  void terminate(int signal, Seconds grace);
+  void signal_all(int signal);
+  void signal_children(int signal);  // And not the rest of their groups.
 
  private:
   class State;

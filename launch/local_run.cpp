@@ -1,171 +1,164 @@
 #include "launch/local_run.h"
 
 #include <csignal>
-#include <list>
-#include <optional>
 
-#include "launch/children.h"
+#include "launch/local_coordinator.h"
+#include "launch/local_nodes.h"
 #include "launch/node.h"
+#include "rounds/orders.h"
+#include "store/inspect.h"
 #include "store/run_directory.h"
-#include "wan/client.h"
-#include "wan/emulator.h"
 #include "wan/reader.h"
 
 namespace farsync {
 namespace {
 
 constexpr int kMaxLocalRanks = 512;
-constexpr Seconds kAddressPoll{0.01}, kProgressPeriod{0.5}, kStartup{60};
-constexpr Seconds kLastWords{0.2};
-constexpr Seconds kGrace{5};  // Longer than a node takes to end its own ranks.
+constexpr Seconds kSaving{600};  // For regions that have lost the coordinator for good.
 
-int total_ranks(const RunFile& run) {
-  int ranks = 0;
-  for (const RegionSettings& region : run.regions) ranks += region.ranks();
-  return ranks;
-}
-
-// The links have a thread of their own, so that a slow terminal does not add to their delay.
+// Decides what each exit, signal and edit means for the run as a whole.
 class Launcher {
  public:
   explicit Launcher(const LocalRun& options) : options_(options) {}
-  ~Launcher() { network_.stop(); }
 
   Status run() {
-    loop_.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int signal) {
-      if (!failure_)
-        failure_.emplace(Error::Cause::failed, "the run was ended by " + signal_name(signal));
-      terminate();
-    });
-    start_coordinator();
+    loop_.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int signal) { on_signal(signal); });
+    coordinator_.start(run_);
     loop_.run();
     if (failure_) throw Error(*failure_);
-    return fetch_status(options_.directory);
+    Status status = fetch_status(options_.directory);
+    if (status.state == RunState::failed) fail("{}", status.reason);
+    return status;
   }
 
  private:
-  void start_coordinator() {
-    RunFile run = options_.run;
-    for (RegionSettings& region : run.regions) {
-      if (region.state_dir.empty())
-        region.state_dir = absolute(options_.directory / "state" / region.name);
+  void on_listening(const Endpoint& address) { nodes_.start(run_, gpus_, address_ = address); }
+
+  void on_status(const Status& status) {
+    if (status.state == RunState::running) nodes_.start_link_scripts();
+    LocalProcesses processes{coordinator_.pid()};
+    for (const RegionSettings& region : run_.regions) {
+      processes.nodes[region.name] = nodes_.pids(region.name);
     }
-    start("the coordinator", "[coordinator] ",
-          {.arguments = {"coordinator", "/dev/stdin", "--listen", "127.0.0.1:0", "--dir",
-                         absolute(options_.directory)},
-           .input = to_toml(run)});
-    await_coordinator(monotonic_now() + kStartup);
+    options_.on_status(status, processes);
+    take_in_edits();
   }
 
-  void await_coordinator(Time deadline) {
-    if (const std::optional<std::string> address = live_address(options_.directory)) {
-      start_nodes(Endpoint::parse(*address));
-      follow_progress(Endpoint::parse(*address));
-    } else if (monotonic_now() < deadline) {
-      timer_.after(kAddressPoll, [this, deadline] { await_coordinator(deadline); });
-    } else {
-      fail("the coordinator did not start to listen");
+  void take_in_edits() try {
+    const std::optional<RunFile> edited = options_.reread ? options_.reread() : std::nullopt;
+    if (!edited) return;
+    coordinator::check_continues(run_, *edited);
+    RunFile grown = run_;
+    grown.regions.insert(grown.regions.end(), edited->regions.begin() + std::ssize(run_.regions),
+                         edited->regions.end());
+    if (grown != *edited) {
+      services_.note(
+          "a live run takes only new regions from its run file: other edits hold once it is "
+          "resumed, or see `farsync set`");
+    }
+    if (grown == run_) return;
+    check_runnable(grown, options_.command);
+    gpus_ = assign_local_gpus(grown.regions);
+    coordinator_.amend(grown);
+    run_ = std::move(grown);
+    nodes_.start(run_, gpus_, address_);
+  } catch (const Error& error) {
+    services_.note(fmt::format("cannot take in the edited run file: {}", error.what()));
+  }
+
+  void on_coordinator_exit(const Services::Ending& ending) {
+    if (!ending.exit.ok()) note_failure(ending.error());
+    if (std::exchange(ending_, true)) return;
+    nodes_.release();
+    services_.dismiss();  // A node that has had the coordinator's last word pays this no heed.
+    if (!ending.exit.ok()) timer_.after(kSaving, [this] { terminate(); });
+  }
+
+  // The run goes on without a region that has given up, if it has started and has its quorum.
+  void on_node_exit(const Services::Ending& ending) {
+    if (ending_) {
+      if (!ending.exit.ok() && ending.exit.signal != SIGTERM) note_failure(ending.error());
+      return;
+    }
+    const bool quorum = nodes_.regions_left() >= run_.sync.quorum;
+    if (!ending.exit.ok() && (!quorum || !is_training())) {
+      note_failure(ending.error());
+      coordinator_.stop(ending.description);
+    } else if (!quorum) {
+      coordinator_.stop();
     }
   }
 
-  void start_nodes(const Endpoint& coordinator) {
-    const int threads = std::max(1, usable_cores() / total_ranks(options_.run));
-    for (const RegionSettings& region : options_.run.regions) {
-      const Endpoint address =
-          region.link == Link{}
-              ? coordinator
-              : links_.emplace_back(network_, region.link, coordinator).near_end();
-      Command node{
-          .arguments = {"node", "--coordinator", address.text(), "--region", region.name, "--"},
-          .defaults = {{"UCX_NET_DEVICES", "lo"},
-                       {"GLOO_SOCKET_IFNAME", "lo"},
-                       {"OMP_NUM_THREADS", std::to_string(threads)}}};
-      node.arguments.insert(node.arguments.end(), options_.command.begin(), options_.command.end());
-      for (int i = 0; i < region.nodes; ++i) {
-        start("a node supervisor of region " + region.name, "[" + region.name + "] ", node);
-      }
+  // By the log, since the last status is older, and the coordinator's exit may not have been seen.
+  bool is_training() const {
+    return read_status(*open_disk(options_.directory)).state == RunState::running;
+  }
+
+  // A first SIGTERM is a scheduler that wants the machine back, and gives some time for that.
+  void on_signal(int signal) {
+    if (signal == SIGTERM && coordinator_.can_stop()) {
+      services_.note("stopping: a second SIGTERM ends the run without saving");
+      return coordinator_.stop();
     }
-    network_.run_in_background();
+    note_failure({Error::Cause::failed, "the run was ended by " + signal_name(signal)});
+    terminate();
   }
 
-  void follow_progress(const Endpoint& coordinator) {
-    const auto show = [this](const Message& message) {
-      if (const auto* status = std::get_if<Status>(&message)) options_.show_progress(*status);
-    };
-    // If the coordinator is lost, its exit will say why.
-    reader_.emplace(loop_, Client::Options{coordinator},
-                    Client::Handlers{show, [](const Error&) {}});
-    timer_.every(kProgressPeriod, [this] { reader_->send(StatusRequest{}); });
-  }
-
-  void start(const std::string& name, const std::string& label, Command command) {
-    command.arguments.insert(command.arguments.begin(), options_.program);
-    command.orphan_signal = SIGTERM;
-    const auto error = std::make_shared<std::string>();
-    const auto print = [this, label, error](Output output, std::string_view line) {
-      if (line.starts_with('[')) {  // A rank's, and labelled already.
-        options_.print(output, line);
-      } else if (line.starts_with(kErrorPrefix)) {  // They all give the same cause: say it once.
-        *error = line.substr(kErrorPrefix.size());
-      } else if (!terminating_) {
-        options_.print(output, label + std::string(line));
-      }
-    };
-    const auto exited = [this, name, error](Exit exit) {
-      on_exit(exit, error->empty() ? name + " " + exit.describe() : *error);
-    };
-    children_.spawn(command, {print, exited});
-  }
-
-  void on_exit(Exit exit, const std::string& description) {
-    if (!exit.ok() && !failure_) {
-      const bool refused = exit.status == static_cast<int>(Error::Cause::bad_input);
-      failure_.emplace(refused ? Error::Cause::bad_input : Error::Cause::failed, description);
-      // Without a coordinator the nodes end by themselves, and their ranks may have more to say.
-      timer_.after(live_address(options_.directory) ? kLastWords : kGrace, [this] { terminate(); });
-    }
-    if (children_.empty()) loop_.stop();
+  void note_failure(const Error& error) {
+    if (!failure_) failure_ = error;
   }
 
   void terminate() {
-    terminating_ = true;
+    ending_ = true;
     timer_.cancel();
-    children_.terminate(kGrace);
+    coordinator_.release();
+    nodes_.release();
+    services_.terminate();
   }
 
   const LocalRun& options_;
-  EventLoop loop_, network_;
-  std::list<EmulatedLink> links_;
-  Children children_{loop_};
+  RunFile run_ = options_.run;
+  GpuAssignment gpus_ = assign_local_gpus(run_.regions);
+  EventLoop loop_;
   Timer timer_{loop_};
-  std::optional<Client> reader_;
+  Services services_{loop_, options_.program, options_.print};
+  LocalCoordinator coordinator_{
+      loop_,
+      services_,
+      options_.directory,
+      {std::bind_front(&Launcher::on_listening, this), std::bind_front(&Launcher::on_status, this),
+       std::bind_front(&Launcher::on_coordinator_exit, this)}};
+  LocalNodes nodes_{loop_, services_, options_.command,
+                    std::bind_front(&Launcher::on_node_exit, this)};
 
-  std::optional<Error> failure_;
-  bool terminating_ = false;
+  Endpoint address_;
+  std::optional<Error> failure_;  // The first.
+  bool ending_ = false;
 };
-
-void check_runnable(const LocalRun& run) {
-  if (const int ranks = total_ranks(run.run); ranks > kMaxLocalRanks) {
-    refuse("the run has {} ranks, and the limit on one machine is {}: try --set region.nodes=1",
-           ranks, kMaxLocalRanks);
-  }
-  for (const RegionSettings& region : run.run.regions) {
-    if (region.device != DeviceKind::cpu) {
-      refuse(
-          "region {} wants {} devices, and this version trains on CPUs: try --set "
-          "region.device=cpu",
-          region.name, name_of(region.device));
-    }
-    find_program(
-        rank_command({.region = region.name, .command = run.command}, {.env = region.env}, 0));
-  }
-  check_unused(run.directory);
-}
 
 }  // namespace
 
+void check_runnable(const RunFile& run, const std::vector<std::string>& command) {
+  if (const int ranks = total_ranks(run); ranks > kMaxLocalRanks) {
+    refuse("the run has {} ranks, and the limit on one machine is {}: try --set region.nodes=1",
+           ranks, kMaxLocalRanks);
+  }
+  for (const RegionSettings& region : run.regions) {
+    find_program(rank_command({.region = region.name, .command = command}, {.env = region.env}, 0));
+  }
+}
+
 Status run_locally(const LocalRun& run) {
-  check_runnable(run);
+  check_runnable(run.run, run.command);
+  check_free(run.directory);
+  check_continues(run.directory, run.run);
+  if (holds_run(run.directory)) {
+    Status status = fetch_status(run.directory);
+    if (status.state == RunState::finished) {
+      run.print(Output::err, "the run has finished already: to train on, `farsync rewind` it");
+      return status;
+    }
+  }
   return Launcher(run).run();
 }
 

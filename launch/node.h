@@ -1,5 +1,5 @@
 // The node supervisor. It learns its ranks' numbers from the coordinator, starts them, labels what
-// they print, and tells the coordinator at once if one dies.
+// they print, tells the coordinator at once if one dies, and starts others when it is told to.
 #pragma once
 
 #include <functional>
@@ -23,8 +23,8 @@ struct NodeOptions {
   std::function<void(Output, std::string_view line)> print;
 };
 
-// Returns once the run has finished and every rank has exited with 0. Otherwise it ends the ranks,
-// and fails with the cause.
+// Returns once the run needs no more of this node, and its ranks have exited with 0. Otherwise it
+// ends them, and fails with the cause.
 void supervise_node(const NodeOptions& options);
 
 // What one of the node's ranks runs, with `{region}` replaced and its place in its environment.

@@ -7,8 +7,10 @@ add_custom_command(
 
 farsync_library(proto
   frame.cpp
-  from_protobuf.cpp
-  to_protobuf.cpp
+  read_message.cpp
+  read_record.cpp
+  write_message.cpp
+  write_record.cpp
   ${generated}/farsync.pb.cc
   PUBLIC farsync_core
   PRIVATE protobuf::libprotobuf-lite PkgConfig::xxhash)

@@ -51,12 +51,7 @@ void check_body(const FrameHeader& header, std::string_view control, const Paylo
 
 Frame encode(Medium medium, const auto& variant) {
   const std::string control = to_protobuf(variant);
-  const Payload payload = std::visit(
-      [](const auto& body) {
-        if constexpr (requires { body.payload; }) return body.payload;
-        return Payload{};
-      },
-      variant);
+  const Payload payload = payload_of(variant);
   check_sizes(control.size(), payload.size());
 
   RawHeader header{{'F', 'S', static_cast<char>(medium)},

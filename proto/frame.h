@@ -27,6 +27,16 @@ struct Frame {
   std::size_t size() const { return head.size() + payload.size(); }
 };
 
+// Of a message or a record. Empty if it has none.
+Payload payload_of(const auto& variant) {
+  return std::visit(
+      [](const auto& body) {
+        if constexpr (requires { body.payload; }) return body.payload;
+        return Payload{};
+      },
+      variant);
+}
+
 // These fail if the result would be past a limit.
 Frame encode_message(const Message& message);
 Frame encode_record(const Record& record);

@@ -1,16 +1,25 @@
 add_subdirectory(collectives)
 
+# The supervisor needs this without the rest.
+farsync_library(gpu_discovery gpu_discovery.cpp PUBLIC farsync_core PRIVATE ${CMAKE_DL_LIBS})
+
 farsync_library(region_agent
+  ballot.cpp
   census.cpp
+  ferry.cpp
   held_tensor.cpp
+  holdings.cpp
+  homogeneity.cpp
   mover.cpp
   rank_agent.cpp
+  saves.cpp
   session.cpp
   share.cpp
+  stepper.cpp
   transfer_plan.cpp
   window.cpp
-  PUBLIC farsync_collectives farsync_compression farsync_core farsync_rounds farsync_wan
-  PRIVATE PkgConfig::xxhash)
+  PUBLIC farsync_collectives farsync_compression farsync_core farsync_device farsync_rounds farsync_wan
+  PRIVATE farsync_store PkgConfig::xxhash)
 
 # libfarsync.so
 add_library(farsync SHARED c_api.cpp)

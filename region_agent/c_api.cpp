@@ -20,9 +20,11 @@ namespace farsync {
 namespace {
 
 static_assert(FARSYNC_BOOL == static_cast<int>(DType::boolean));
+static_assert(FARSYNC_CUDA == static_cast<int>(Device::cuda));
 static_assert(FARSYNC_LOCAL == static_cast<int>(Kind::local));
 static_assert(FARSYNC_MAX == static_cast<int>(Reduction::max));
 static_assert(FARSYNC_INTERRUPTED == static_cast<int>(Error::Cause::interrupted));
+static_assert(FARSYNC_STOPPED == static_cast<int>(Error::Cause::stopped));
 
 thread_local std::string last_error;
 
@@ -82,10 +84,9 @@ Enum to_enum(int value, Enum last, std::string_view what) {
 Reduction to_reduction(int value) { return to_enum(value, Reduction::max, "farsync_reduction"); }
 
 Buffer to_buffer(const farsync_buffer& buffer) {
-  return {buffer.data,
-          buffer.count,
-          to_enum(buffer.dtype, DType::boolean, "farsync_dtype"),
-          {to_enum(buffer.device, Device::cpu, "farsync_device"), buffer.stream}};
+  const Device device = to_enum(buffer.device, Device::cuda, "farsync_device");
+  return {buffer.data, buffer.count, to_enum(buffer.dtype, DType::boolean, "farsync_dtype"),
+          device == Device::cpu ? Stream{} : Stream{device, buffer.device_index, buffer.stream}};
 }
 
 std::string setting(const char* given, const char* variable) {
@@ -107,7 +108,9 @@ RankAgent::Options to_options(const farsync_options& given) {
   RankAgent::Options options{.region = setting(given.region, "FARSYNC_REGION"),
                              .insecure = insecure_by_environment(),
                              .rank = given.rank,
-                             .ranks = given.rank_count};
+                             .ranks = given.rank_count,
+                             .state_dir = setting(given.state_dir, "FARSYNC_STATE_DIR"),
+                             .incarnation = number_from_environment("FARSYNC_INCARNATION", 0)};
   if (const std::string address = setting(given.coordinator, "FARSYNC_COORDINATOR");
       !address.empty()) {
     options.coordinator = Endpoint::parse(address);
@@ -127,6 +130,23 @@ RankAgent::Options to_options(const farsync_options& given) {
     options.interrupted = [given] { return given.interrupted(given.context) != 0; };
   }
   return options;
+}
+
+TrainerHooks to_hooks(const farsync_hooks& given) {
+  const auto check = [](const char* failure) {
+    if (failure != nullptr) fail("{}", failure);
+  };
+  const auto with_state = [&](auto* hook) -> std::function<void(const TrainerHooks::State&)> {
+    if (hook == nullptr) return nullptr;
+    return [=, context = given.context](const TrainerHooks::State& state) {
+      const farsync_state theirs{sizeof theirs, state.directory.c_str(), state.step.number,
+                                 state.ranks, state.exact ? 1 : 0};
+      check(hook(context, &theirs));
+    };
+  };
+  TrainerHooks hooks{with_state(given.save), with_state(given.load)};
+  if (given.reset != nullptr) hooks.reset = [=] { check(given.reset(given.context)); };
+  return hooks;
 }
 
 HeldTensor to_tensor(const farsync_tensor& given) {
@@ -156,8 +176,8 @@ HeldTensor to_tensor(const farsync_tensor& given) {
   tensor.slice = {numbers(given.slice_offset, Shape(spec.shape.size())),
                   numbers(given.slice_shape, spec.shape)};
   tensor.strides = numbers(given.strides, row_major_strides(tensor.slice.shape));
-  tensor.memory = to_buffer(
-      {given.data, count_of(tensor.slice.shape), given.dtype, given.device, given.stream});
+  tensor.memory = to_buffer({given.data, count_of(tensor.slice.shape), given.dtype, given.device,
+                             given.stream, given.device_index});
   if (!is_synchronised(spec.kind)) spec.stored_as = tensor.memory.type;
   return tensor;
 }
@@ -223,12 +243,24 @@ farsync_status farsync_add_tensor(farsync_agent* agent, const farsync_tensor* te
   return guarded([&] { live(agent).add(to_tensor(read_struct(tensor))); });
 }
 
+farsync_status farsync_set_hooks(farsync_agent* agent, const farsync_hooks* hooks) {
+  return guarded([&] { live(agent).set_hooks(to_hooks(read_struct(hooks))); });
+}
+
+void farsync_drain(farsync_agent* agent) {
+  if (agent != nullptr) agent->drain();
+}
+
 farsync_status farsync_join(farsync_agent* agent, int64_t total_steps) {
   return guarded([&] { live(agent).join(Step{total_steps}); });
 }
 
 farsync_status farsync_move_tensor(farsync_agent* agent, const farsync_tensor* tensor) {
   return guarded([&] { live(agent).move(to_tensor(read_struct(tensor))); });
+}
+
+farsync_status farsync_set_stream(farsync_agent* agent, void* stream) {
+  return guarded([&] { live(agent).set_stream(stream); });
 }
 
 int farsync_is_due(const farsync_agent* agent) { return agent != nullptr && agent->is_due(); }

@@ -31,14 +31,15 @@ void compare_with_rank_zero(std::span<const HeldTensor> tensors, Collectives& co
   }
 }
 
-Digest digest_of_slice(const HeldTensor& tensor) {
-  constexpr std::int64_t kValues = 16 * kBlockValues;
-  std::vector<std::int64_t> room(kValues);
+Digest digest_of_slice(const HeldTensor& tensor, Workspace& workspace) {
+  constexpr std::int64_t kValues = kMaxChunkBlocks * kBlockValues;
+  const auto [owner, room] = workspace.pinned().take(kValues * size_of(tensor.memory.type));
   Digest digest = 0;
   for (std::int64_t at = 0; at < tensor.memory.count; at += kValues) {
     const Window window = tensor.window(at, std::min(kValues, tensor.memory.count - at));
     const Buffer packed{room.data(), window.count(), window.type()};
     window.read(packed);
+    workspace.wait();
     digest += digest_bytes(packed, at);
   }
   return digest;
@@ -113,15 +114,15 @@ void check_tiling(const TensorSpec& spec, std::span<const Holders> holders) {
 
 }  // namespace
 
-Sharding take_census(std::span<const HeldTensor> tensors, Collectives& collectives, int rank,
-                     int ranks) {
+Sharding take_census(std::span<const HeldTensor> tensors, Workspace& workspace,
+                     Collectives& collectives, int rank, int ranks) {
   compare_with_rank_zero(tensors, collectives, rank);
 
   std::vector<std::int64_t> own;
   for (const HeldTensor& tensor : tensors) {
     const bool compared = tensor.spec.kind == Kind::frozen && ranks > 1;
-    Holding{tensor.memory.type, compared ? digest_of_slice(tensor) : 0, tensor.slice}.append_to(
-        own);
+    const Digest digest = compared ? digest_of_slice(tensor, workspace) : 0;
+    Holding{tensor.memory.type, digest, tensor.slice}.append_to(own);
   }
   std::vector<std::int64_t> all(own.size() * ranks);
   collectives.all_gather(buffer_of(own), buffer_of(all), Timing::blocking).wait();

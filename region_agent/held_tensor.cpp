@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/layout.h"
+#include "device/backend.h"
 
 namespace farsync {
 
@@ -27,8 +28,17 @@ void validate(const HeldTensor& tensor) {
              spec.shape, slice.shape, slice.offset);
     }
   }
+  const Stream& stream = tensor.memory.stream;
+  const Backend& backend = backend_of(stream);
   if (count_of(slice.shape) == 0) return;
   if (tensor.memory.data == nullptr) refuse("`{}` has no data", spec.label());
+  if (!backend.holds(stream, tensor.memory.data)) {
+    refuse("`{}` is said to be on {}, and its data is not there", spec.label(), name_of(stream));
+  }
+  const std::size_t value_bytes = size_of(tensor.memory.type);
+  if (!stream.on_host() && !is_aligned(tensor.memory.data, value_bytes)) {
+    refuse("`{}` is on a GPU, so its address must be a multiple of {}", spec.label(), value_bytes);
+  }
   for (std::size_t d = 0; d < spec.shape.size(); ++d) {
     if (synchronised && tensor.strides[d] == 0 && slice.shape[d] > 1) {
       refuse("`{}` has a stride of 0, so its values share memory: make it contiguous",

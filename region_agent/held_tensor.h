@@ -19,6 +19,10 @@ struct HeldTensor {
     return {memory, 0, slice.shape, strides, begin, count};
   }
   Window whole() const { return window(0, memory.count); }
+
+  void set_stream(void* handle) {
+    if (!memory.stream.on_host()) memory.stream.handle = handle;
+  }
 };
 
 // Refuses a tensor that cannot be synchronised as it is described.

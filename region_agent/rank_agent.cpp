@@ -4,7 +4,8 @@
 
 #include "core/random.h"
 #include "core/utf8.h"
-#include "region_agent/collectives/ucx.h"
+#include "region_agent/collectives/nccl.h"
+#include "region_agent/homogeneity.h"
 
 namespace farsync {
 namespace {
@@ -20,6 +21,7 @@ RankAgent::RankAgent(Options options) : options_(std::move(options)), process_(:
       {*options_.coordinator, Role::rank, options_.region, options_.insecure, kCoordinatorStartup},
       options_.rank,
       options_.ranks,
+      options_.incarnation,
       [this] { while_waiting(); }});
   welcome_ = session_->welcome();
 }
@@ -28,7 +30,12 @@ RankAgent::~RankAgent() = default;
 
 bool RankAgent::forked() const { return ::getpid() != process_; }
 
-void RankAgent::while_waiting() const {
+void RankAgent::pass_on_drain() {
+  if (stepper_ && drain_asked_.exchange(false)) session_->handle(rank::Draining{});
+}
+
+void RankAgent::while_waiting() {
+  pass_on_drain();
   if (options_.interrupted && options_.interrupted()) {
     throw Error(Error::Cause::interrupted, "it was interrupted");
   }
@@ -40,6 +47,8 @@ std::uint64_t RankAgent::seed(std::uint64_t base, int data_rank) const {
        {welcome_.seed, base, std::uint64_t(welcome_.region_index), std::uint64_t(data_rank)}) {
     seed = Random(seed ^ part).bits();
   }
+  const int rejoins = phase_ != Phase::adding && stepper_ ? stepper_->rejoins() : welcome_.rejoins;
+  if (rejoins > 0) seed = Random(seed ^ rejoins).bits();
   return seed >> 1;
 }
 
@@ -64,10 +73,11 @@ Collectives& RankAgent::collectives() {
         .rank = options_.rank, .ranks = options_.ranks, .meet = meet, .while_waiting = [this] {
           while_waiting();
         }};
-    if (session_) options.deadline = welcome_.wait;
+    // Ranks wait for each other here while one of them waits for the coordinator.
+    if (session_) options.deadline = 2 * welcome_.wait;
     if (session_ && options_.ranks == 1)
       meet("");  // It has no peer to find, but must claim its place.
-    collectives_ = make_ucx_collectives(std::move(options));
+    collectives_ = make_nccl_collectives(std::move(options));
     if (session_) session_->abort_on_failure(*collectives_);
   });
   return *collectives_;
@@ -98,6 +108,11 @@ void RankAgent::add(HeldTensor tensor) {
   added_.push_back(std::move(tensor));
 }
 
+void RankAgent::set_hooks(TrainerHooks hooks) {
+  expect(Phase::adding, "set the hooks");
+  hooks_ = std::move(hooks);
+}
+
 void RankAgent::join(Step total_steps) {
   expect(Phase::adding, "join");
   if (total_steps < Step{0}) refuse("the total number of steps is {}", total_steps);
@@ -108,10 +123,25 @@ void RankAgent::join(Step total_steps) {
     }
     check_disjoint(added_);
     if (!session_) return;
-    share_ = std::make_unique<Share>(std::move(added_), welcome_.sync.fragments, collectives(),
-                                     options_.rank, options_.ranks);
-    session_->join(*share_);
-    session_->update_report([&](Report& report) { report.total_steps = total_steps; });
+    agree_on_device(options_.region, welcome_.device, added_, collectives(), options_.ranks);
+    const auto while_on_device = [this] {
+      while_waiting();
+      session_->check();
+    };
+    share_ = std::make_unique<Share>(
+        std::move(added_), collectives(),
+        Share::Options{welcome_.sync, options_.rank, options_.ranks, while_on_device});
+    stepper_ = std::make_unique<Stepper>(
+        Stepper::Options{options_.rank, options_.ranks, options_.state_dir}, *session_,
+        collectives(), *share_, hooks_, progress_);
+    stepper_->join();
+    session_->update_report([&](Report& report) {
+      report.elapsed = welcome_.earlier.elapsed;
+      report.waited = welcome_.earlier.waited;
+      report.steps_made = welcome_.earlier.steps_made;
+      report.step = progress_.step;
+      report.total_steps = total_steps;
+    });
   });
   phase_ = Phase::training;
   started_ = monotonic_now();
@@ -120,7 +150,19 @@ void RankAgent::join(Step total_steps) {
 void RankAgent::move(const HeldTensor& tensor) {
   if (phase_ == Phase::adding) refuse("cannot move a tensor before joining");
   validate(tensor);
-  if (share_) share_->move(tensor);
+  if (share_) share_->holdings().move(tensor);
+}
+
+void RankAgent::set_stream(void* handle) {
+  if (share_) return share_->holdings().set_stream(handle);
+  for (HeldTensor& tensor : added_) tensor.set_stream(handle);
+}
+
+// If the vote has failed, the advance will say so.
+bool RankAgent::is_due() const noexcept try {
+  return phase_ == Phase::training && stepper_ && stepper_->is_due(progress_.step + 1);
+} catch (const std::exception&) {
+  return true;
 }
 
 void RankAgent::advance(std::optional<std::int64_t> samples) {
@@ -130,18 +172,25 @@ void RankAgent::advance(std::optional<std::int64_t> samples) {
   }
   progress_ = {progress_.step + 1, progress_.samples + samples.value_or(1), !samples};
   Time now = monotonic_now();
-  if (session_ && progress_.step >= session_->next_due()) {
-    together([this] { session_->step(progress_); });
+  if (session_) {  // Here, since the step at which a region leaves gets no further.
+    session_->update_report([&](Report& report) {
+      report.elapsed = welcome_.earlier.elapsed + (now - started_);
+      ++report.steps_made;
+    });
+  }
+  pass_on_drain();
+  together([&] {
+    if (!stepper_ || !stepper_->step()) return;
     const Time due = std::exchange(now, monotonic_now());
     waited_ += now - due;
-  }
+  });
   elapsed_ = now - started_;
   if (!session_) return;
   session_->check();
   session_->update_report([this](Report& report) {
     report.step = progress_.step;
-    report.elapsed = elapsed_;
-    report.waited = waited_;
+    report.elapsed = welcome_.earlier.elapsed + elapsed_;
+    report.waited = welcome_.earlier.waited + waited_;
   });
 }
 
@@ -162,12 +211,10 @@ void RankAgent::enter_anchor() {
   if (phase_ == Phase::finished) return;  // The anchor is there already.
   expect(Phase::training, "enter the anchor");
   if (share_) {
-    for (const HeldTensor& tensor : share_->tensors()) {
-      if (!is_synchronised(tensor.spec.kind)) break;
-      std::vector<std::byte>& copy = set_aside_.emplace_back(tensor.memory.bytes());
-      tensor.whole().read({copy.data(), tensor.memory.count, tensor.memory.type});
-    }
-    together([this] { share_->install({}); });
+    together([this] {
+      share_->holdings().set_aside();
+      share_->install({});
+    });
   }
   phase_ = Phase::in_anchor;
 }
@@ -175,18 +222,14 @@ void RankAgent::enter_anchor() {
 void RankAgent::leave_anchor() {
   if (phase_ == Phase::finished) return;
   if (phase_ != Phase::in_anchor) refuse("cannot leave the anchor without having entered it");
-  for (std::size_t i = 0; i < set_aside_.size(); ++i) {
-    const HeldTensor& tensor = share_->tensors()[i];
-    tensor.whole().write({set_aside_[i].data(), tensor.memory.count, tensor.memory.type});
-  }
-  set_aside_.clear();
+  if (share_) together([this] { share_->holdings().put_back(); });
   phase_ = Phase::training;
 }
 
 void RankAgent::finish() {
   if (phase_ == Phase::finished) return;
   expect(Phase::training, "finish");
-  if (session_) together([this] { session_->finish(progress_); });
+  if (session_) together([this] { stepper_->finish(); });
   phase_ = Phase::finished;
 }
 

@@ -4,14 +4,15 @@
 
 #include <sys/types.h>
 
+#include <atomic>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "region_agent/session.h"
-#include "region_agent/share.h"
+#include "region_agent/stepper.h"
 
 namespace farsync {
 
@@ -23,6 +24,8 @@ class RankAgent {
     bool insecure = false;
     int rank = 0, ranks = 1;
     std::function<bool()> interrupted;
+    std::filesystem::path state_dir;
+    std::int64_t incarnation = 0;
   };
 
   explicit RankAgent(Options options);
@@ -36,14 +39,17 @@ class RankAgent {
   std::pair<std::int64_t, std::int64_t> data_shard(int data_rank, int data_ranks) const;
 
   void add(HeldTensor tensor);
+  void set_hooks(TrainerHooks hooks);
   void join(Step total_steps);
   void move(const HeldTensor& tensor);
-  bool is_due() const { return session_ && progress_.step + 1 >= session_->next_due(); }
+  void set_stream(void* handle);
+  bool is_due() const noexcept;
   void advance(std::optional<std::int64_t> samples);
   void report(const std::string& name, double value);
   void enter_anchor();
   void leave_anchor();
   void finish();
+  void drain() noexcept { drain_asked_ = true; }
 
   Step step() const { return progress_.step; }
   Seconds waited() const { return waited_; }
@@ -63,7 +69,8 @@ class RankAgent {
   enum class Phase { adding, training, in_anchor, finished };
 
   void expect(Phase phase, std::string_view action) const;
-  void while_waiting() const;
+  void while_waiting();
+  void pass_on_drain();
 
   const Options options_;
   const pid_t process_;
@@ -71,6 +78,10 @@ class RankAgent {
   Phase phase_ = Phase::adding;
   std::vector<HeldTensor> added_;
 
+  TrainerHooks hooks_;
+  std::atomic<bool> drain_asked_ = false;
+
+  std::unique_ptr<Stepper> stepper_;  // First, as an all-reduce may be at work on its memory.
   std::unique_ptr<Collectives> collectives_;
   std::unique_ptr<Share> share_;
   std::unique_ptr<Session> session_;  // Last, as its threads use the others.
@@ -78,8 +89,6 @@ class RankAgent {
   rank::Progress progress_;
   Time started_;
   Seconds elapsed_{}, waited_{};
-  std::vector<std::vector<std::byte>>
-      set_aside_;  // The weights, while the anchor is in their place.
 };
 
 }  // namespace farsync

@@ -3,42 +3,56 @@
 #include <future>
 
 #include "compression/codec.h"
+#include "core/random_id.h"
+#include "rounds/uplink.h"
 
 namespace farsync {
 namespace {
 
 constexpr std::chrono::milliseconds kPoll{100};
-constexpr Seconds kReportPeriod{0.5};
 constexpr Seconds kFarewell{2};
-
-// Enough to fill a long link. Many more only compete with each other.
-constexpr int kRegionStreams = 8;
 constexpr int kMaxCodecThreads = 4;
 
 }  // namespace
 
 Session::Session(Options options)
     : options_(std::move(options)),
-      client_(
-          loop_, options_.client,
-          {.on_message = [this](Message message) { handle(rank::Received{std::move(message)}); },
-           .on_lost = [this](const Error& error) { fail(error); },
-           .on_waiting =
-               [](const std::string& notice) { fmt::print(stderr, "farsync: {}\n", notice); }}),
+      client_(loop_, options_.client,
+              {.on_message =
+                   [this](Message message) {
+                     handle(rank::Received{std::move(message)});
+                     const std::lock_guard lock(mutex_);
+                     traffic_ = client_.traffic();
+                     streams_ = client_.streams();
+                   },
+               .on_lost = [this](const Error& error) { fail(error); },
+               .on_waiting =
+                   [](const std::string& notice) { fmt::print(stderr, "farsync: {}\n", notice); },
+               .on_dropped = [this](const std::string& reason) { handle(rank::Lost{reason}); },
+               .on_reconnected =
+                   [this] {
+                     handle(rank::Reconnected{});
+                     const std::lock_guard lock(mutex_);
+                     report_changed_ = report_.step > Step{};
+                   }}),
       codec_threads_(std::clamp(usable_cores() / options_.ranks, 1, kMaxCodecThreads)) {
-  if (options_.rank == 0) report_timer_.every(kReportPeriod, [this] { send_report(); });
+  handle(rank::Opening{Token{random_id()}, options_.incarnation});
+  timer_.every(rank::kReportPeriod, [this] {
+    handle(rank::Tick{});
+    send_report();
+  });
   loop_.run_in_background();
   try {
-    request(rank::Opening{});
+    await_resume();
   } catch (...) {
     loop_.stop();
     throw;
   }
-  const std::lock_guard lock(mutex_);
-  welcome_ = machine_.welcome();
+  welcome_ = inspect([](const rank::Machine& machine) { return machine.welcome(); });
 }
 
 Session::~Session() {
+  if (collectives_ != nullptr) collectives_->on_failure({});
   std::promise<void> gone;
   loop_.post([&] {
     client_.close(
@@ -47,51 +61,29 @@ Session::~Session() {
   });
   gone.get_future().wait_for(kFarewell);
   loop_.stop();
+  {
+    const std::lock_guard lock(mutex_);  // A thread that waits for the device then gives up.
+    failure_.emplace(Error::Cause::failed, "the agent is closed");
+  }
   codec_threads_.reset();
 }
 
 std::vector<std::string> Session::meet(const std::string& address) {
-  loop_.post([this] { client_.widen((kRegionStreams + options_.ranks - 1) / options_.ranks); });
-  request(rank::Meeting{address});
-  const std::lock_guard lock(mutex_);
-  return machine_.roster().addresses;
+  loop_.post([this] { client_.follow_link(options_.ranks); });
+  handle(rank::Meeting{address});
+  await_resume();
+  return inspect([](const rank::Machine& machine) { return machine.roster().addresses.list(); });
 }
 
-void Session::join(Share& share) {
-  share_ = &share;
-  request(rank::Joining{share.layout(), share.describe(), share.digest()});
-}
-
-void Session::step(const rank::Progress& progress) { request(rank::Stepped{progress}); }
-
-void Session::finish(const rank::Progress& progress) {
-  if (options_.rank == 0) loop_.post([this] { send_report(); });
-  request(rank::Finishing{progress});
-}
-
-// Does the machine's work on this thread until the machine lets the trainer go on.
-void Session::request(rank::Event event) {
-  handle(std::move(event));
-  while (true) {
-    const rank::Effect work = next_work();
-    if (const auto* quantise = std::get_if<rank::Quantise>(&work)) {
-      handle(rank::Quantised{share_->quantise(quantise->call)});
-    } else if (const auto* adopt = std::get_if<rank::Adopt>(&work)) {
-      handle(rank::Adopted{share_->adopt(*adopt)});
-    } else if (const auto* install = std::get_if<rank::Install>(&work)) {
-      share_->install(install->values);
-      handle(rank::Installed{share_->digest()});
-    } else if (std::holds_alternative<rank::SendAnchor>(work)) {
-      share_->upload([this](Message chunk) { send(std::move(chunk)); });
-    } else {
-      break;
-    }
-  }
-  const std::lock_guard lock(mutex_);
-  next_due_ = machine_.next_due();
+// Before joining there is no work, and only one other answer.
+void Session::await_resume() {
+  const rank::Effect answer = next_work();
+  if (const auto* over = std::get_if<rank::End>(&answer)) end(over->why);
+  check();
 }
 
 // This wait has no deadline of its own. The coordinator has one, and its heartbeats vouch for it.
+// Without a coordinator, the machine has one.
 rank::Effect Session::next_work() {
   std::unique_lock lock(mutex_);
   while (!work_ready_.wait_for(lock, kPoll, [this] { return failure_ || !work_.empty(); })) {
@@ -105,35 +97,44 @@ rank::Effect Session::next_work() {
   return work;
 }
 
-void Session::handle(rank::Event event) try {
+void Session::handle(rank::Event event, const Event& codes_ready) try {
   const std::lock_guard lock(mutex_);
   if (failure_) return;
-  const bool on_loop = std::holds_alternative<rank::Received>(event);
-  for (rank::Effect& effect : machine_.handle(monotonic_now(), std::move(event))) {
-    if (auto* message = std::get_if<rank::Send>(&effect)) {
-      send(std::move(message->message));
-    } else if (const auto* job = std::get_if<rank::Pack>(&effect)) {
-      beside([job = *job] {
-        return rank::Packed{job.round, job.chunk, pack(job.codec, job.codes.bytes())};
-      });
-    } else if (const auto* job = std::get_if<rank::Unpack>(&effect)) {
-      beside([job = *job] {
-        return rank::Unpacked{job.round, job.chunk, unpack(job.codec, job.blocks, job.packed)};
-      });
-    } else {
-      work_.push_back(std::move(effect));
-      work_ready_.notify_one();
-    }
+  for (rank::Effect& effect : stopwatch_.handle(machine_, monotonic_now(), std::move(event))) {
+    perform(effect, codes_ready);
   }
-  if (on_loop) traffic_ = client_.traffic();
-  if (on_loop && machine_.finished()) client_.close();
 } catch (const Error& error) {
   fail(error);
 }
 
-void Session::beside(std::function<rank::Event()> work) {
-  codec_threads_->post([this, work = std::move(work)] {
+void Session::perform(rank::Effect& effect, const Event& codes_ready) {
+  if (auto* send = std::get_if<rank::Send>(&effect)) {
+    on_loop([this, message = std::move(send->message)] { client_.send(message); });
+  } else if (std::holds_alternative<rank::Reconnect>(effect)) {
+    on_loop([this] { client_.reconnect("its region joins again"); });
+  } else if (std::holds_alternative<rank::HangUp>(effect)) {
+    on_loop([this] { client_.close(); });
+  } else if (const auto* job = std::get_if<rank::Pack>(&effect)) {
+    beside(
+        [job = *job] {
+          return rank::Packed{job.round, job.chunk, pack(job.codec, job.codes.bytes())};
+        },
+        codes_ready);
+  } else if (const auto* job = std::get_if<rank::Unpack>(&effect)) {
+    beside([this, job = *job] {
+      return rank::Unpacked{job.round, job.chunk,
+                            stage_(unpack(job.codec, job.blocks, job.packed))};
+    });
+  } else {
+    work_.push_back(std::move(effect));
+    work_ready_.notify_one();
+  }
+}
+
+void Session::beside(std::function<rank::Event()> work, const Event& after) {
+  codec_threads_->post([this, work = std::move(work), after] {
     try {
+      after.wait([this] { check(); });
       handle(work());
     } catch (const std::exception& error) {
       fail({Error::Cause::failed, error.what()});
@@ -141,19 +142,25 @@ void Session::beside(std::function<rank::Event()> work) {
   });
 }
 
-void Session::send(Message message) {
-  loop_.post([this, message = std::move(message)] {
+void Session::on_loop(std::function<void()> task) {
+  loop_.post([this, task = std::move(task)] {
     try {
-      client_.send(message);
+      task();
     } catch (const Error& error) {
       fail(error);
     }
   });
 }
 
+void Session::report_now() {
+  loop_.post([this] { send_report(); });
+}
+
 void Session::send_report() {
   const std::lock_guard lock(mutex_);
-  if (std::exchange(report_changed_, false)) client_.send(report_);
+  if (options_.rank != 0 || !machine_.seated()) return;
+  const bool timed = stopwatch_.fill(report_);
+  if (std::exchange(report_changed_, false) || timed) client_.send(report_);
 }
 
 void Session::fail(const Error& error) {
@@ -165,7 +172,14 @@ void Session::fail(const Error& error) {
   loop_.post([this, failure = Failure{error.what()}] { client_.close(failure); });
 }
 
+void Session::end(const Error& why) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = why;
+  loop_.post([this] { client_.close(); });
+}
+
 void Session::abort_on_failure(Collectives& collectives) {
+  collectives.on_failure([this](const Error& error) { fail(error); });
   const std::lock_guard lock(mutex_);
   collectives_ = &collectives;
   if (failure_) collectives.abort(failure_->what());
@@ -178,7 +192,8 @@ void Session::check() const {
 
 Session::Figures Session::figures() const {
   const std::lock_guard lock(mutex_);
-  return {machine_.last_adopted(), machine_.digest(), machine_.last_round_trip(), traffic_};
+  return {machine_.last_adopted(), machine_.digest(), machine_.last_round_trip(), traffic_,
+          streams_};
 }
 
 }  // namespace farsync

@@ -1,5 +1,5 @@
 // Drives a rank's state machine. Sockets and the codecs' host stage run on threads beside the
-// trainer's, which does only the work that touches the weights.
+// trainer's, to which the session hands only the work that touches the weights.
 #pragma once
 
 #include <condition_variable>
@@ -9,8 +9,10 @@
 #include <optional>
 
 #include "core/error.h"
-#include "region_agent/share.h"
+#include "device/backend.h"
+#include "region_agent/collectives/collectives.h"
 #include "rounds/rank_machine.h"
+#include "rounds/stopwatch.h"
 #include "wan/client.h"
 
 namespace farsync {
@@ -20,6 +22,7 @@ class Session {
   struct Options {
     Client::Options client;
     int rank = 0, ranks = 1;
+    std::int64_t incarnation = 0;
     std::function<void()> while_waiting;  // Every 100 ms on a waiting thread. It throws to give up.
   };
 
@@ -28,21 +31,37 @@ class Session {
     Digest digest = 0;
     Seconds round_trip{};
     Traffic traffic;
+    int streams = 0;
   };
+
+  using Stage = std::function<Payload(const Payload& codes)>;
 
   // Returns once the coordinator has welcomed this rank.
   explicit Session(Options options);
   ~Session();
 
+  const Welcome& welcome() const { return welcome_; }
+
   // These are for the trainer's thread. They throw once the session has failed.
   std::vector<std::string> meet(const std::string& address);
-  void join(Share& share);
-  void step(const rank::Progress& progress);
-  void finish(const rank::Progress& progress);
+  rank::Effect next_work();
   void check() const;
 
-  const Welcome& welcome() const { return welcome_; }
-  Step next_due() const { return next_due_; }
+  // Any thread may call the rest. `codes_ready` is when the codes that the event holds may be read.
+  void handle(rank::Event event, const Event& codes_ready = {});
+
+  // Does `work` on another thread once `after` has happened, and handles what it returns.
+  void beside(std::function<rank::Event()> work, const Event& after = {});
+
+  // Each chunk of an update goes through this once it is unpacked. To be set before joining.
+  void stage_with(Stage stage) { stage_ = std::move(stage); }
+
+  // What `ask` makes of the machine.
+  auto inspect(const auto& ask) const {
+    const std::lock_guard lock(mutex_);
+    return ask(machine_);
+  }
+
   Figures figures() const;
 
   // Changes the report that rank 0 sends now and then.
@@ -51,25 +70,26 @@ class Session {
     change(report_);
     report_changed_ = true;
   }
+  void report_now();
 
-  // Ends the session, and tells the coordinator why. Any thread may call it, and the first counts.
+  // Ends the session, and tells the coordinator why. The first call counts.
   void fail(const Error& error);
 
-  // From now on, a failure also aborts these.
+  // Ends it, and leaves the region's other ranks to come to the same end by themselves.
+  void end(const Error& why);
+
+  // From now on, a failure also aborts these, and one of theirs ends the session.
   void abort_on_failure(Collectives& collectives);
 
  private:
-  void request(rank::Event event);
-  rank::Effect next_work();
-  void handle(rank::Event event);
-  void beside(std::function<rank::Event()> work);
-  void send(Message message);
+  void await_resume();
+  void perform(rank::Effect& effect, const Event& codes_ready);
+  void on_loop(std::function<void()> task);
   void send_report();
 
   const Options options_;
-  Share* share_ = nullptr;
   Welcome welcome_;
-  Step next_due_;
+  Stage stage_;
 
   mutable std::mutex mutex_;  // Guards the members from here to the loop.
   std::condition_variable work_ready_;
@@ -77,13 +97,15 @@ class Session {
   std::deque<rank::Effect> work_;
   std::optional<Error> failure_;
   Collectives* collectives_ = nullptr;
+  rank::Stopwatch stopwatch_;
   Report report_;
   bool report_changed_ = false;
   Traffic traffic_;
+  int streams_ = 0;
 
   EventLoop loop_;
   Client client_;
-  Timer report_timer_{loop_};
+  Timer timer_{loop_};
   std::optional<ThreadPool> codec_threads_;
 };
 

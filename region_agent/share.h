@@ -1,4 +1,8 @@
 // A rank's share of the anchor, and the work of a round on real tensors.
+//
+// The share lives on the tensors' device. On a GPU, `quantise` and `adopt` only enqueue their work,
+// and return with an event that a thread beside the trainer's waits for. The other calls that
+// return values hold up the host until they have them.
 #pragma once
 
 #include <functional>
@@ -7,23 +11,42 @@
 #include <vector>
 
 #include "proto/messages.h"
+#include "region_agent/ferry.h"
+#include "region_agent/holdings.h"
 #include "region_agent/mover.h"
 #include "rounds/rank_machine.h"
 
 namespace farsync {
 
-// Used on the trainer's thread. Every call but `digest` is collective.
+// Used on the trainer's thread, but for `stage`.
 class Share {
  public:
-  // Takes the region's weights as the anchor, until it is given another.
-  Share(std::vector<HeldTensor> tensors, int fragments, Collectives& collectives, int rank,
-        int ranks);
+  struct Options {
+    SyncSettings sync;  // Beyond `fragments`, they only say how much memory to have ready.
+    int rank = 0, ranks = 1;
+    WhileWaiting while_waiting;  // For the device.
+  };
+
+  struct Quantised {
+    rank::Chunks codes;  // Their bytes are not there until `ready`.
+    Event ready;
+  };
+
+  struct Digests : Download {
+    Digest sum() const;  // Once `ready`.
+  };
+
+  // What a rank keeps for each of its chunks, in fp32. There are residuals only with feedback: the
+  // next one is that of an offer whose update has not been adopted.
+  enum class Store { anchor, residual, next_residual };
+
+  // Collective. Takes the region's weights as the anchor, until it is given another.
+  Share(std::vector<HeldTensor> tensors, Collectives& collectives, const Options& options);
 
   const std::shared_ptr<const Layout>& layout() const { return layout_; }
-  std::span<const HeldTensor> tensors() const { return tensors_; }
+  Holdings& holdings() { return holdings_; }
 
-  // Takes the memory and strides of a tensor that is otherwise as it was. Not collective.
-  void move(const HeldTensor& tensor);
+  // ---- Collective
 
   // The layout's tensors, with the digests of the frozen ones.
   Model describe();
@@ -34,33 +57,64 @@ class Share {
   // Replaces these chunks of the anchor, and sets all the weights to the anchor.
   void install(const rank::Chunks& values);
 
-  rank::Chunks quantise(const Call& call);
+  // On the host, `early` is given each chunk's codes as soon as they are made, if it is there. The
+  // result has the rest.
+  Quantised quantise(const Call& call, const std::function<void(rank::Chunks)>& early = {});
 
-  // Returns the digest of this rank's share of the fragment.
-  Digest adopt(const rank::Adopt& update);
+  // Their sum is the digest of this rank's share of the fragment.
+  Digests adopt(const rank::Adopt& update);
 
-  Digest digest() const;
+  // The weights in this rank's chunks as fp32, which holds those of every type exactly.
+  rank::Chunks read_weights();
+  void write_weights(const rank::Chunks& values);
+
+  // ---- Not collective
+
+  void forget_residuals();
+
+  // Puts a chunk of an update where `adopt` takes it from without waiting. For any thread.
+  Payload stage(const Payload& codes) const { return ferry_.stage(codes); }
+
+  Digest digest();
+
+  // Copy to and from the host. Writing takes any of this rank's chunks, and leaves the weights be.
+  rank::Chunks read(Store store) const;
+  void read(Store store, const std::function<void(std::size_t chunk, const Payload&)>& use) const;
+  void write(Store store, const rank::Chunks& values);
 
  private:
   struct Owned {
-    std::shared_ptr<std::vector<float>> anchor;
-    std::vector<float> residual, next_residual;  // Only with feedback.
+    std::span<float> anchor, residual, next_residual;
+
+    std::span<float> in(Store store) const;
   };
 
   std::vector<Wave> plan(std::span<const Chunk> chunks, Source source) const;
-  void for_each_unsynchronised(const std::function<void(const Chunk&, const ChunkWeights&)>& use);
-  std::span<float> anchor_of(const Chunk& chunk) const { return *owned_.at(chunk.index).anchor; }
-  Digest adopt(std::span<const Wave> waves, const Call& call, const rank::Chunks& codes);
+  Memory allocate(std::span<float> Owned::*store);
+  void allocate_residuals();
+  void capture(Source source);
+  void for_each_unsynchronised(const std::function<void(const Chunk&, const Payload&)>& use);
+  std::span<float> anchor_of(const Chunk& chunk) const { return owned_.at(chunk.index).anchor; }
+  Digests adopt(std::span<const Wave> waves, const Call& call, const rank::Chunks& codes,
+                bool keeps_work = false);
+  void add_update(std::span<const Wave> waves, Mover::Gathered weights,
+                  std::vector<AdoptTask> tasks);
+  std::span<Digest> room_for_digests(std::size_t count);
 
   Collectives& collectives_;
-  const Kernels& kernels_ = simd_kernels();
   const int rank_, ranks_;
   const std::shared_ptr<const Layout> layout_;
-  std::vector<HeldTensor> tensors_;  // Never resized, as the mover points into it.
-  const Sharding sharding_;
-  Mover mover_{tensors_, collectives_, kernels_, rank_};
+  Workspace workspace_;
+  const std::shared_ptr<const RankKernels> kernels_;
+  Holdings holdings_;
+  Sharding sharding_;
+  Mover mover_{holdings_.tensors(), collectives_, workspace_, *kernels_, rank_, ranks_};
+  Ferry ferry_;
+  Arena digests_{workspace_.stream(), 0};
   std::vector<std::vector<Wave>> fragments_;
   std::map<std::size_t, Owned> owned_;
+  Memory anchor_, residuals_[2], decoded_;
+  std::size_t decoded_bytes_ = 0;
 };
 
 }  // namespace farsync

@@ -1,35 +1,10 @@
 #include "region_agent/window.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "device/backend.h"
 
 namespace farsync {
-namespace {
-
-template <std::size_t kSize>
-void copy_each(std::byte* to, std::int64_t to_stride, const std::byte* from,
-               std::int64_t from_stride, std::int64_t count) {
-  constexpr auto kStep = static_cast<std::int64_t>(kSize);
-  for (std::int64_t i = 0; i < count; ++i) {
-    std::memcpy(to + i * to_stride * kStep, from + i * from_stride * kStep, kSize);
-  }
-}
-
-void copy_run(std::size_t size, std::byte* to, std::int64_t to_stride, const std::byte* from,
-              std::int64_t from_stride, std::int64_t count) {
-  if (to_stride == 1 && from_stride == 1) {
-    std::memcpy(to, from, count * size);
-    return;
-  }
-  switch (size) {
-    case 1: return copy_each<1>(to, to_stride, from, from_stride, count);
-    case 2: return copy_each<2>(to, to_stride, from, from_stride, count);
-    case 4: return copy_each<4>(to, to_stride, from, from_stride, count);
-    default: return copy_each<8>(to, to_stride, from, from_stride, count);
-  }
-}
-
-}  // namespace
 
 bool Slice::overlaps(const Slice& other) const {
   for (std::size_t d = 0; d < shape.size(); ++d) {
@@ -64,50 +39,36 @@ Shape row_major_strides(const Shape& shape) {
 
 Window::Window(const Buffer& memory, std::int64_t origin, const Shape& shape, const Shape& strides,
                std::int64_t begin, std::int64_t count)
-    : memory_(memory), origin_(origin), begin_(begin), count_(count) {
+    : memory_(memory), run_{.origin = origin, .begin = begin, .count = count} {
+  StridedRun::Axis* last = nullptr;
   for (std::size_t d = shape.size(); d-- > 0;) {
     if (shape[d] == 1) continue;
-    if (!axes_.empty() && strides[d] == axes_.back().size * axes_.back().stride) {
-      axes_.back().size *= shape[d];
+    if (last != nullptr && strides[d] == last->size * last->stride) {
+      last->size *= shape[d];
     } else {
-      axes_.push_back({shape[d], strides[d]});
+      *(last = &run_.axes[run_.dimensions++]) = {shape[d], strides[d]};
     }
   }
-  if (axes_.empty()) axes_.push_back({1, 1});
-}
-
-std::int64_t Window::offset_of(std::int64_t index) const {
-  std::int64_t offset = origin_;
-  for (const Axis& axis : axes_) {
-    offset += index % axis.size * axis.stride;
-    index /= axis.size;
-  }
-  return offset;
+  if (last == nullptr) run_.axes[run_.dimensions++] = {1, 1};
 }
 
 std::optional<Buffer> Window::direct() const {
-  if (count_ == 0) return memory_.slice(0, 0);
-  const Axis& row = axes_.front();
-  if (row.stride != 1 || begin_ % row.size + count_ > row.size) return std::nullopt;
-  return memory_.slice(offset_of(begin_), count_);
+  if (run_.count == 0) return memory_.slice(0, 0);
+  const StridedRun::Axis& row = run_.axes[0];
+  if (row.stride != 1 || run_.begin % row.size + run_.count > row.size) return std::nullopt;
+  return memory_.slice(run_.offset_of(0), run_.count);
 }
 
 void Window::read(const Buffer& packed) const { copy(packed, true); }
 void Window::write(const Buffer& packed) const { copy(packed, false); }
 
 void Window::copy(const Buffer& packed, bool to_packed) const {
-  const Axis& row = axes_.front();
-  for (std::int64_t done = 0; done < count_;) {
-    const std::int64_t index = begin_ + done;
-    const std::int64_t run = std::min(count_ - done, row.size - index % row.size);
-    auto* here = static_cast<std::byte*>(memory_.slice(offset_of(index), run).data);
-    auto* there = static_cast<std::byte*>(packed.slice(done, run).data);
-    if (to_packed) {
-      copy_run(size_of(type()), there, 1, here, row.stride, run);
-    } else {
-      copy_run(size_of(type()), here, row.stride, there, 1, run);
-    }
-    done += run;
+  const Backend& backend = backend_of(stream());
+  if (const std::optional<Buffer> values = direct()) {
+    backend.copy(stream(), to_packed ? packed.data : values->data,
+                 to_packed ? values->data : packed.data, values->bytes());
+  } else {
+    backend.copy(stream(), {memory_.data, packed.data, size_of(type()), to_packed, run_});
   }
 }
 

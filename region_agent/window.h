@@ -4,10 +4,10 @@
 #include <compare>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "core/buffer.h"
 #include "core/tensor.h"
+#include "device/strided.h"
 
 namespace farsync {
 
@@ -33,26 +33,22 @@ class Window {
   Window(const Buffer& memory, std::int64_t origin, const Shape& shape, const Shape& strides,
          std::int64_t begin, std::int64_t count);
 
-  std::int64_t count() const { return count_; }
+  std::int64_t count() const { return run_.count; }
   DType type() const { return memory_.type; }
+  const Stream& stream() const { return memory_.stream; }
 
   // The values themselves, if they are consecutive in memory.
   std::optional<Buffer> direct() const;
 
+  // Both are enqueued on the memory's stream. `packed` is on the same device, or pinned.
   void read(const Buffer& packed) const;
   void write(const Buffer& packed) const;
 
  private:
-  struct Axis {
-    std::int64_t size, stride;
-  };
-
-  std::int64_t offset_of(std::int64_t index) const;
   void copy(const Buffer& packed, bool to_packed) const;
 
   Buffer memory_;
-  std::int64_t origin_, begin_, count_;
-  std::vector<Axis> axes_;  // Innermost first, and merged where one continues another.
+  StridedRun run_;  // Its axes are merged where one continues another.
 };
 
 }  // namespace farsync

@@ -1,7 +1,19 @@
 farsync_library(rounds
   admission.cpp
+  advice.cpp
   coordinator_machine.cpp
+  ending.cpp
   exchange.cpp
+  founding.cpp
+  inbox.cpp
   membership.cpp
+  nodes.cpp
+  observer.cpp
+  open_round.cpp
+  orders.cpp
+  pacer.cpp
   rank_machine.cpp
+  rank_rounds.cpp
+  region.cpp
+  stopwatch.cpp
   PUBLIC farsync_core farsync_proto)

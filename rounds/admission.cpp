@@ -3,146 +3,246 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "rounds/founding.h"
 
 namespace farsync::coordinator {
+namespace {
+
+using Stage = Crew::Stage;
+
+bool is_ready(const Region& region) {
+  return region.crew && region.crew->stage == Stage::admitted && region.crew->ready.complete();
+}
+
+bool is_warm(const Region& region) {
+  return region.is(RegionState::joining) && region.crew->stage == Stage::started &&
+         region.crew->warm.complete();
+}
+
+// "7.3 s: 0.2 s to restart its ranks, …"
+std::string account_for(const Region::Recovery& recovery, Time now) {
+  const std::pair<std::optional<Time>, std::string_view> parts[] = {
+      {recovery.dropped, "to be sure of the loss"}, {recovery.placed, "until its nodes were ready"},
+      {recovery.met, "to start its ranks"},         {recovery.joined, "to set up the model"},
+      {recovery.ready, "to download the anchor"},   {now, "to load its state and warm up"}};
+  std::vector<std::string> said;
+  Time before = recovery.lost;
+  for (const auto& [end, what] : parts) {
+    if (!end) continue;
+    said.push_back(fmt::format("{:.1f} s {}", (*end - std::exchange(before, *end)).count(), what));
+  }
+  return fmt::format("{:.1f} s: {}", (now - recovery.lost).count(), fmt::join(said, ", "));
+}
+
+}  // namespace
 
 void Admission::receive(const Member& member, Model& message) {
-  Region& region = member.region;
-  if (member.rank != 0 || region.model || region.model_matches) fail("it sent a model out of turn");
-  region.model = std::move(message);
-  review();
+  if (member.rank != 0) fail("it sent a model out of turn");
+  if (member.crew.stage == Stage::joining) member.crew.model = std::move(message);
 }
 
 void Admission::receive(const Member& member, const Join& message) {
-  if (!member.region.joined.mark(member.rank)) fail("it joined twice");
-  member.region.digests[member.rank] = message.owned_digest;
-  if (member.region.joined.complete()) review();
+  Crew& crew = member.crew;
+  if (crew.stage != Stage::joining || !crew.joined.mark(member.rank)) return;
+  crew.digests[member.rank] = message.owned_digest;
+  if (member.rank == 0) crew.holding = message.holding;
+  if (member.region.recovery) member.region.recovery->joined = context_.now;
 }
 
-void Admission::review() {
-  Region& first = membership_.regions().front();
-  if (!layout_ && first.model && first.joined.complete()) found(first);
-  if (!layout_) return;
+void Admission::receive(const Member& member, const Ready& message) {
+  Crew& crew = member.crew;
+  if (crew.stage < (message.warm ? Stage::starting : Stage::admitted)) {
+    fail("it was ready out of turn");
+  }
+  if (message.warm) {
+    crew.warm.mark(member.rank);
+  } else if (crew.ready.mark(member.rank) && member.region.recovery) {
+    member.region.recovery->ready = context_.now;
+  }
+}
 
+void Admission::review(Exchange& exchange) {
+  std::vector<Region*> due;
   for (Region& region : membership_.regions()) {
-    if (const std::optional<Model> model = std::exchange(region.model, {})) {
-      const std::optional<std::string> difference =
-          first_difference(model->tensors, "region " + region.name, layout_->tensors(), "the run");
-      region.model_matches = !difference;
-      if (difference) {
-        membership_.drop(region, *difference);
-        effects_.emplace_back(Announce{"refused a model: " + *difference, true});
-      }
-    }
-    if (stored_ && region.model_matches && region.joined.complete() && !region.admitted) {
-      admit(region);
-    }
+    if (has_joined(region) && exchange.at_rest()) admit(region, exchange);
+    if (is_ready(region) || is_warm(region)) due.push_back(&region);
+  }
+  if (due.empty()) return;
+  const bool together = gathering();
+  if (together && due.size() < membership_.regions().size() &&
+      (std::ssize(due) < context_.run.sync.quorum ||
+       !context_.passed(context_.started + kGathering))) {
+    return;
+  }
+  start(due, exchange, together);
+}
+
+void Admission::admit(Region& region, Exchange& exchange) {
+  Crew& crew = *region.crew;
+  const History& history = exchange.history();
+  const std::span<const Chunk> chunks = history.layout->synchronised();
+  const std::optional<std::string> difference = first_difference(
+      crew.model->tensors, "region " + region.name, history.layout->tensors(), "the run");
+  if (difference) return membership_.drop(region, *difference);
+
+  crew.model.reset();
+  crew.stage = Stage::admitted;
+  crew.resumes = can_resume(region, exchange);
+  if (region.is(RegionState::stopped) && !crew.resumes) {
+    membership_.change(region, RegionState::dropped, "it came without the state that it saved");
+  }
+  const Round round = crew.resumes ? crew.holding.round : history.round;
+  const std::vector<Digest> shares =
+      crew.resumes ? crew.digests : history.digests.by_owner(chunks, crew.ranks());
+  for (int rank = 0; rank < crew.ranks(); ++rank) {
+    const PeerId peer = *crew.seats[rank].peer;
+    const bool download = crew.digests[rank] != shares[rank];
+    context_.emit(Send{peer, Admit{download, shares[rank], round}});
+    if (download) context_.emit(SendAnchor{peer, owned_by(chunks, rank, crew.ranks()), round});
+    exchange.resend({region, crew, rank}, round);
   }
 }
 
-void Admission::found(Region& first) {
-  layout_ = std::make_shared<Layout>(first.model->tensors, fragments_);
-  digests_ = Digests(layout_->synchronised().size());
-  arrived_.resize(layout_->chunks().size());
-  effects_.emplace_back(Prepare{layout_});
-  effects_.emplace_back(Store{Manifest{*first.model, fragments_}});
-  membership_.send_to_ranks(first, Upload{});
-  store_if_whole();
+// It can if it has the state in which its last ranks left, and no round has gone on without it. If
+// those had only just resumed, and none of their offers counts or is open here, the state that they
+// came with will do.
+bool Admission::can_resume(const Region& region, const Exchange& exchange) const {
+  const Standing& standing = region.standing;
+  const Crew& crew = *region.crew;
+  const bool undisturbed =
+      region.is(RegionState::stopped) ||
+      (region.is(RegionState::dropped) && standing.since == context_.last_closed);
+  const Start& start = standing.start;
+  const bool as_before = region.is(RegionState::stopped) && start.resumed &&
+                         crew.holding.heir_of != Token{} && crew.holding.round == start.round &&
+                         start.step == exchange.course().schedule.call(context_.last_closed).step;
+  return undisturbed && start.live && std::ssize(standing.tokens) == crew.ranks() &&
+         (crew.holding.heir_of == start.leader || as_before) && exchange.keeps(crew.holding.round);
 }
 
-void Admission::claim(const Member& member, std::span<const Chunk> chunks, std::size_t chunk) {
-  if (member.region.index != 0 || !contains(chunks, chunk) || arrived_[chunk] ||
-      layout_->chunks()[chunk].owner(member.region.rank_count()) != member.rank) {
-    fail("it sent chunk {} of the first anchor, which was not its to send", chunk);
+void Admission::start(const std::vector<Region*>& regions, Exchange& exchange, bool together) {
+  Standings changed;
+  for (Region* region : regions) {
+    Crew& crew = *region->crew;
+    Standing standing{region->index(), {}, {}, context_.last_closed};
+    standing.start = start_for(*region, exchange, together);
+    standing.state = standing.start.live ? RegionState::live : RegionState::joining;
+    standing.reason = crew.resumes ? "it resumed" : standing.start.live ? "" : "it is catching up";
+    standing.incarnation = crew.incarnation;
+    for (const Crew::Seat& seat : crew.seats) standing.tokens.push_back(seat.token);
+    crew.stage = Stage::starting;
+    crew.last_progress = context_.now;
+    changed.regions.push_back(region->standing = std::move(standing));
+    announce(*region);
   }
-  arrived_[chunk] = true;
-}
-
-void Admission::receive(const Member& member, const AnchorChunk& message) {
-  claim(member, layout_ ? layout_->synchronised() : std::span<const Chunk>{}, message.chunk);
-  effects_.emplace_back(Store{message});
-  effects_.emplace_back(Load{message});
-}
-
-void Admission::receive(const Member& member, const FrozenChunk& message) {
-  claim(member, layout_ ? layout_->unsynchronised() : std::span<const Chunk>{}, message.chunk);
-  const std::size_t expected = layout_->stored_bytes(layout_->chunks()[message.chunk]);
-  if (message.payload.size() != expected) {
-    fail("its chunk {} has {} bytes and should have {}", message.chunk, message.payload.size(),
-         expected);
+  if (together) {
+    context_.announce(
+        fmt::format("training {} parameters", exchange.history().layout->parameters()));
   }
-  effects_.emplace_back(Store{message});
-  ++chunks_in_;
-  store_if_whole();
-}
-
-void Admission::on(const Loaded& event) {
-  if (!event.finite) {
-    fail("region {} starts with NaN or infinity in {}", membership_.regions().front().name,
-         layout_->describe(event.chunk));
-  }
-  digests_.set(event.chunk, event.digest);
-  ++chunks_in_;
-  store_if_whole();
-}
-
-void Admission::store_if_whole() {
-  if (chunks_in_ < arrived_.size()) return;
-  effects_.emplace_back(Store{RoundMerged{Round{0}, digests_.whole()}});
-  effects_.emplace_back(Sync{Round{0}});
-}
-
-void Admission::on(const Stored& /*event*/) {
-  stored_ = true;
-  effects_.emplace_back(Publish{});
-  review();
-}
-
-void Admission::admit(Region& region) {
-  region.admitted = true;
-  const int ranks = region.rank_count();
-  const std::vector<Digest> shares = digests_.by_owner(layout_->synchronised(), ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    const bool download = region.digests[rank] != shares[rank];
-    effects_.emplace_back(Send{region.ranks[rank], Admit{download, shares[rank]}});
-    if (download) {
-      effects_.emplace_back(
-          SendAnchor{region.ranks[rank], owned_by(layout_->synchronised(), rank, ranks)});
-    }
+  context_.emit(Store{std::move(changed)});
+  for (Region* region : regions) {
+    context_.sync([this, region, ticket = region->crew->ticket] {
+      if (!region->crew || region->crew->ticket != ticket) return;
+      region->crew->stage = Stage::started;
+      membership_.send(*region->crew, region->standing.start);
+    });
   }
 }
 
-void Admission::receive(const Member& member, const Ready& /*message*/) {
-  Region& region = member.region;
-  if (!region.admitted || !region.ready.mark(member.rank)) fail("it was ready out of turn");
-  if (region.ready.complete()) {
-    effects_.emplace_back(
-        Announce{fmt::format("region {} has joined with {} rank{}", region.name,
-                             region.rank_count(), region.rank_count() == 1 ? "" : "s")});
+Start Admission::start_for(const Region& region, Exchange& exchange, bool together) const {
+  const Crew& crew = *region.crew;
+  const Standing& former = region.standing;
+  const Course& course = exchange.course();
+  const bool warm = crew.stage == Stage::started;
+  const bool lost_its_place = !warm && !crew.resumes && !former.tokens.empty();
+  Start start{course.run, crew.seats.front().token, former.start.rejoins + (lost_its_place ? 1 : 0),
+              course.schedule};
+  if (crew.resumes) {
+    start.round = crew.holding.round;
+    start.excused = former.start.excused;
+    start.step = course.schedule.call(context_.last_closed).step;
+    start.live = start.resumed = true;
+    return start;
   }
+
+  const std::deque<Region>& regions = membership_.regions();
+  const bool in_company = !together && std::ranges::any_of(regions, [](const Region& other) {
+    return other.is(RegionState::live) && !other.crew->restored;
+  });
+  start.round = context_.last_closed;
+  start.live = warm || !in_company;
+  start.excused = start.live ? exchange.excuse(region, in_company) : start.round;
+  start.step = course.schedule.call(start.excused).step;
+
+  // The rounds that finish a run are due after steps that nobody makes.
+  Step end;
+  for (const Region& other : regions) end = std::max(end, other.report.total_steps);
+  if (end > Step{}) start.step = std::min(start.step, end);
+  return start;
 }
 
-bool Admission::everyone_ready() const {
-  return std::ranges::all_of(membership_.regions(),
-                             [](const Region& region) { return region.ready.complete(); });
+void Admission::announce(Region& region) {
+  const Start& start = region.standing.start;
+  const int ranks = region.crew->ranks();
+  const std::string who =
+      fmt::format("region {} with {} rank{}", region.name, ranks, ranks == 1 ? "" : "s");
+  if (!start.live) return context_.announce(who + " has the anchor, and is catching up");
+  if (start.resumed) {
+    context_.announce(fmt::format("{} has resumed after round {}", who, start.round));
+  } else if (region.recovery) {
+    context_.announce(fmt::format("{} is live again from step {}, after {}", who, start.step,
+                                  account_for(*region.recovery, context_.now)));
+  } else {
+    context_.announce(fmt::format("{} is live from step {}", who, start.step));
+  }
+  region.recovery.reset();
+}
+
+void Admission::welcome_back(const Member& member, Round received, Exchange& exchange) {
+  if (received > exchange.history().round) {
+    fail(
+        "{} has round {}, and the run's directory ends with round {}. If it is an old copy, start "
+        "the coordinator on an empty one, with --recover",
+        member.name(), received, exchange.history().round);
+  }
+  if (!exchange.keeps(received)) {
+    return membership_.send_back(member.region,
+                                 fmt::format("{} has missed too many updates", member.name()));
+  }
+  const PeerId peer = *member.crew.seats[member.rank].peer;
+  if (member.crew.stage == Stage::started) context_.emit(Send{peer, member.region.standing.start});
+  if (member.crew.asked_to_drain) context_.emit(Send{peer, Drain{member.region.name}});
+  exchange.resend(member, received);
+}
+
+bool Admission::gathering() const {
+  return std::ranges::all_of(membership_.regions(), [](const Region& region) {
+    return region.standing.tokens.empty() || region.is(RegionState::absent);
+  });
+}
+
+bool Admission::downloading() const {
+  return std::ranges::any_of(membership_.regions(), [](const Region& region) {
+    return region.crew && region.crew->stage == Stage::admitted && !region.crew->ready.complete();
+  });
 }
 
 std::string Admission::waiting_for() const {
-  std::vector<std::string> absent, downloading;
+  std::vector<std::string> absent, behind;
   for (const Region& region : membership_.regions()) {
-    if (region.ranks.empty()) {
+    if (region.is(RegionState::live)) continue;
+    if (region.crew && region.crew->stage == Stage::joining && !region.crew->joined.complete()) {
+      absent.push_back(fmt::format("{} ({})", region.name, region.crew->joined.missing()));
+    } else if (region.crew) {
+      if (!is_ready(region)) behind.push_back(region.name);
+    } else if (region.newcomers) {
+      absent.push_back(fmt::format("{} ({})", region.name, region.newcomers->met.missing()));
+    } else {
       absent.push_back(region.name);
-    } else if (!region.joined.complete()) {
-      const Tally& tally = region.met.complete() ? region.joined : region.met;
-      absent.push_back(fmt::format("{} ({})", region.name, tally.missing()));
-    } else if (!region.ready.complete()) {
-      downloading.push_back(region.name);
     }
   }
   if (!absent.empty()) return name_regions(absent) + " to join";
-  if (!stored_)
-    return fmt::format("the first anchor from region {}", membership_.regions()[0].name);
-  return name_regions(downloading) + " to take the first anchor";
+  return name_regions(behind) + " to take the anchor";
 }
 
 }  // namespace farsync::coordinator

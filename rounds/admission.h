@@ -1,55 +1,44 @@
-// How a run begins: the first region's model becomes the layout and its weights the anchor, and
-// every region whose model matches is given that anchor.
+// How a region gets into a run that has an anchor: it downloads that, catches up with the updates,
+// and makes a first step, while the rounds go on without it. Only then do they wait for it.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "rounds/digests.h"
+#include "rounds/exchange.h"
 #include "rounds/membership.h"
 
 namespace farsync::coordinator {
 
 class Admission {
  public:
-  Admission(int fragments, Membership& membership, Effects& effects)
-      : fragments_(fragments), membership_(membership), effects_(effects) {}
+  Admission(Context& context, Membership& membership)
+      : context_(context), membership_(membership) {}
 
   // These throw if the sender is at fault.
   void receive(const Member& member, Model& message);
   void receive(const Member& member, const Join& message);
-  void receive(const Member& member, const AnchorChunk& message);
-  void receive(const Member& member, const FrozenChunk& message);
   void receive(const Member& member, const Ready& message);
 
-  void on(const Loaded& event);
-  void on(const Stored& event);
+  // Sends a rank that has come back whatever it has missed.
+  void welcome_back(const Member& member, Round received, Exchange& exchange);
 
-  // Null until the first region has joined.
-  const std::shared_ptr<const Layout>& layout() const { return layout_; }
-  const Digests& digests() const { return digests_; }
+  void review(Exchange& exchange);
 
-  bool uploading() const { return layout_ && !stored_; }
-  bool everyone_ready() const;
+  // Until a run has started for the first time, its regions wait for each other.
+  bool gathering() const;
+  bool downloading() const;
   std::string waiting_for() const;
 
  private:
-  void review();
-  void found(Region& first);
-  void admit(Region& region);
-  void claim(const Member& member, std::span<const Chunk> chunks, std::size_t chunk);
-  void store_if_whole();
+  void admit(Region& region, Exchange& exchange);
+  bool can_resume(const Region& region, const Exchange& exchange) const;
+  void start(const std::vector<Region*>& regions, Exchange& exchange, bool together);
+  Start start_for(const Region& region, Exchange& exchange, bool together) const;
+  void announce(Region& region);
 
-  const int fragments_;
+  Context& context_;
   Membership& membership_;
-  Effects& effects_;
-
-  std::shared_ptr<const Layout> layout_;
-  Digests digests_;
-  std::vector<bool> arrived_;
-  std::size_t chunks_in_ = 0;
-  bool stored_ = false;
 };
 
 }  // namespace farsync::coordinator

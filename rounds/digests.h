@@ -17,6 +17,7 @@ class Digests {
     chunks_[chunk] = digest;
   }
 
+  Digest of(std::size_t chunk) const { return chunks_[chunk]; }
   Digest whole() const { return whole_; }
 
   // Of what each of so many ranks owns among these chunks.

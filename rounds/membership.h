@@ -1,101 +1,65 @@
-// Who is in a run: which peer is which rank or node of which region.
+// Who is in a run: which peer is which rank of which region, who is away, and who has been
+// replaced. A rank is known by its token, so it keeps its place from one connection to the next,
+// and from one coordinator to the next.
 #pragma once
 
-#include <map>
+#include <deque>
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
+#include <unordered_map>
 
-#include "core/run_file.h"
-#include "rounds/coordinator_events.h"
+#include "rounds/context.h"
+#include "rounds/region.h"
 
 namespace farsync::coordinator {
 
-// Which of so many ranks have done something.
-class Tally {
- public:
-  Tally() = default;
-  explicit Tally(int ranks) : marked_(ranks) {}
-
-  // False if that rank was marked already.
-  bool mark(int rank);
-  bool has(int rank) const { return marked_[rank]; }
-  bool complete() const { return count_ > 0 && count_ == marked_.size(); }
-
-  // "rank 3", or "ranks 1, 2, 5 and 20 more".
-  std::string missing() const;
-
- private:
-  std::vector<bool> marked_;
-  std::size_t count_ = 0;
-};
-
-// One incarnation of a region. When it is dropped, a blank one takes its place.
-struct Region {
-  int index = 0;
-  std::string name;
-  RegionState state = RegionState::absent;
-  std::string reason;
-
-  std::vector<PeerId> nodes;
-  Enlist master;
-
-  std::vector<PeerId> ranks;  // As many as the first to arrive said there are.
-  Roster roster;
-  Tally met, joined, ready, finished;
-
-  std::optional<Model> model;  // Until it has been compared with the run's.
-  bool model_matches = false;
-  std::vector<Digest> digests;  // What each rank joined with.
-  bool admitted = false;
-  Report report;
-  Digest final_digest = 0;
-
-  int rank_count() const { return static_cast<int>(ranks.size()); }
-};
-
-// A peer that has claimed a place.
-struct Member {
-  Region& region;
-  int rank;  // Negative for a node.
-
-  std::string name() const;
-};
-
 class Membership {
  public:
-  Membership(const RunFile& run, Effects& effects);
+  explicit Membership(Context& context) : context_(context) { add_regions(); }
 
-  std::span<Region> regions() { return regions_; }
-  std::span<const Region> regions() const { return regions_; }
+  std::deque<Region>& regions() { return regions_; }
+  const std::deque<Region>& regions() const { return regions_; }
+  Region& region_named(const std::string& name);  // Throws if the run has none.
   std::optional<Member> find(PeerId peer);
 
-  // Each of these throws if the peer cannot have what it asks for, and then changes nothing.
-  void welcome(const Peer& peer);
-  void meet(const Peer& peer, const Meet& message);
-  void enlist(const Peer& peer, const Enlist& message);
+  void add_regions();  // Those that the run file has gained.
+  void restore(std::span<const Standing> standings);
 
-  // Tells the region's ranks and nodes why, and frees their places.
-  void drop(Region& region, const std::string& reason);
+  // A rank that has started takes its seat again, and the member is returned. Any other is a
+  // newcomer, or is told what to do. Throws if it can have no place, and then changes nothing.
+  std::optional<Member> meet(const Peer& peer, const Meet& message);
 
-  // Why the first region to be dropped was.
-  const std::string& first_trouble() const { return first_trouble_; }
+  void on(const Disconnected& event);
+  void review();  // Gives up on those who have been away for too long.
 
-  void send_to_ranks(const Region& region, const Message& message);
-  void dismiss(Region& region, const Message& last_words);
+  // Tells the ranks why, and frees their places. Their nodes will start others.
+  void drop(Region& region, const std::string& reason, std::optional<int> rank = std::nullopt);
+  void drop(const Member& member, const std::string& reason);
+  void drop_incarnation(Region& region, std::int64_t incarnation, const std::string& reason);
+
+  // Frees the places of ranks that can join again as they are.
+  void send_back(Region& region, const std::string& reason);
+
+  // Changes a region's standing, and logs it.
+  void change(Region& region, RegionState state, const std::string& reason);
+
+  void send(const Crew& crew, const Message& message);
+  void dismiss(std::optional<Crew>& crew, const Message& last_words);
 
  private:
-  Region& region_of(const Peer& peer, Role role);
+  std::optional<Member> meet_again(Region& region, PeerId peer, const Meet& message);
+  void meet_newcomer(Region& region, PeerId peer, const Meet& message);
+  void seat(Region& region, Crew& crew, int rank, PeerId peer);
+  void make_way(Region& region);
+  void start_over(Region& region);
+  void expect_soon(Crew& crew) const;
+  void vacate(Region& region, const std::string& reason, const Message& last_words);
+  void drop_newcomers(Region& region, const std::string& reason, std::optional<int> rank);
 
-  const RunFile& run_;
-  Effects& effects_;
-  std::vector<Region> regions_;
-  std::string first_trouble_;
-  std::map<PeerId, std::pair<int, int>> places_;  // The region and the rank.
+  Context& context_;
+  std::deque<Region> regions_;
+  std::unordered_map<PeerId, std::pair<int, int>> places_;  // The region and the rank.
 };
-
-// "region eu", or "regions eu, us".
-std::string name_regions(std::span<const std::string> names);
 
 }  // namespace farsync::coordinator

@@ -1,8 +1,9 @@
 // A rank's side of the protocol, as a state machine with no I/O, no threads and no tensors.
 //
 // The trainer makes one request at a time. The machine answers with the work that the trainer's
-// thread must do, one piece after another, and at last with Resume. That work involves the region's
-// collectives, so its order depends on the requests alone and never on when messages arrive.
+// thread must do, one piece after another, and at last with Resume or End. That work involves the
+// region's collectives, so its order depends only on the requests and on the pooled votes, which
+// are the same in every rank, and never on when a message reaches this one.
 #pragma once
 
 #include <cstdint>
@@ -10,193 +11,185 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <variant>
 #include <vector>
 
-#include "core/layout.h"
-#include "core/schedule.h"
-#include "proto/messages.h"
+#include "rounds/inbox.h"
+#include "rounds/rank_events.h"
 
 namespace farsync::rank {
 
-using Chunks = std::map<std::size_t, Payload>;  // By their index in the layout.
-
-// How far the trainer has got since it joined.
-struct Progress {
-  Step step;
-  std::int64_t samples = 0;
-  bool counts_steps = false;
-};
-
-// ---- Events: the trainer's requests
-
-struct Opening {};
-struct Meeting {
-  std::string address;
-};
-struct Joining {
-  std::shared_ptr<const Layout> layout;
-  Model model;  // The layout's tensors, with the digests of the frozen ones.
-  Digest owned_digest = 0;
-};
-struct Stepped {  // Needed only from `next_due()` on.
-  Progress progress;
-};
-struct Finishing {
-  Progress progress;
-};
-
-// ---- Events: messages, and the results of effects
-
-struct Received {
-  Message message;
-};
-struct Quantised {
-  Chunks codes;
-};
-struct Packed {
-  Round round;
-  std::size_t chunk = 0;
-  Payload packed;
-};
-struct Unpacked {
-  Round round;
-  std::size_t chunk = 0;
-  Payload codes;
-};
-struct Adopted {
-  Digest owned_digest = 0;  // Of the round's fragment.
-};
-struct Installed {
-  Digest owned_digest = 0;  // Of all the fragments.
-};
-
-using Event = std::variant<Opening, Meeting, Joining, Stepped, Finishing, Received, Quantised,
-                           Packed, Unpacked, Adopted, Installed>;
-
-// ---- Effects on the trainer's thread
-
-struct SendAnchor {};  // Send this rank's AnchorChunks and FrozenChunks.
-struct Install {       // Take these chunks as the anchor, and set all the weights to the anchor.
-  Chunks values;
-};
-struct Quantise {
-  Call call;
-};
-struct Adopt {
-  Call call;
-  bool offered = false;  // The offer was counted, so its residual holds.
-  Chunks codes;          // None if the update is empty.
-};
-struct Resume {};
-
-// ---- Effects beside it
-
-struct Send {
-  Message message;
-};
-struct Pack {
-  Round round;
-  std::size_t chunk = 0;
-  Codec codec;
-  Payload codes;
-};
-struct Unpack {
-  Round round;
-  std::size_t chunk = 0;
-  Codec codec;
-  std::int64_t blocks = 0;
-  Payload packed;
-};
-
-using Effect = std::variant<SendAnchor, Install, Quantise, Adopt, Resume, Send, Pack, Unpack>;
-using Effects = std::vector<Effect>;
+// In elastic mode a region waits once it has made this many intervals of steps with no update.
+inline constexpr std::int64_t kMaxLag = 4;
 
 class Machine {
  public:
   Machine(int rank, int ranks) : rank_(rank), ranks_(ranks) {}
 
-  // Throws if the run cannot go on. The machine is then of no more use.
+  // Throws if this rank cannot go on. The machine is then of no more use.
   Effects handle(Time now, Event event);
 
-  // The first step after which there is something to offer or adopt.
+  // The first step after which there may be something to offer or adopt.
   Step next_due() const;
+
+  Vote vote() const;
 
   // Each is valid once the request that brings it has been resumed.
   const Welcome& welcome() const { return welcome_; }
   const Roster& roster() const { return roster_; }
+  const Start& terms() const { return terms_; }
 
-  Round last_adopted() const { return last_adopted_; }
+  bool seated() const { return seated_; }  // The coordinator knows who is on this connection.
+  Round last_adopted() const { return adopted_; }
   Digest digest() const { return digest_; }
   Seconds last_round_trip() const { return last_round_trip_; }  // From offer to whole update.
-  bool finished() const { return phase_ == Phase::finished; }
+  bool finished() const { return request_ == Request::finished; }
 
  private:
-  enum class Phase { idle, opening, meeting, joining, stepping, finishing, leaving, finished };
+  enum class Request { none, opening, meeting, joining, stepping, finishing, finished };
 
-  struct OpenRound {
-    Call call;
-    Time offered_at;
-    bool offered = false;
-    std::size_t owned = 0;
-    std::optional<Update> update;
-    Chunks codes;
-
-    bool complete() const { return update && codes.size() == (update->empty ? 0 : owned); }
+  // What the next pieces of work are for, in the order in which they come.
+  enum class Phase {
+    forgetting,
+    awaiting_start,
+    installing,
+    restoring,
+    catching_up,
+    live,
+    parting
   };
 
-  void on(const Opening&);
+  struct Outgoing : OpenOffer {
+    Time made_at;
+    Chunks packed;
+  };
+
+  // What an adoption leaves to be done.
+  struct Chores {
+    bool install = false, reset = false, save = false, milestone = false;
+    std::optional<RegionState> part_as;
+  };
+
+  // ---- rank_machine.cpp: the connection, and joining
+
+  void on(const Opening& event);
   void on(Meeting& event);
   void on(Joining& event);
-  void on(const Stepped& event);
-  void on(const Finishing& event);
   void on(Received& event);
-  void on(const Quantised& event);
-  void on(const Packed& event);
-  void on(const Unpacked& event);
-  void on(const Adopted& event);
+  void on(const Lost& event);
+  void on(const Reconnected&);
+  void on(const Tick&);
+  void on(const Draining&) { own_.drain = true; }
+  void on(Warning& event);
+  void on(Gathered& event);
   void on(const Installed& event);
+  void on(const Pooled& event);
+  void on(const Done&) { busy_ = false; }
 
   void receive(const Welcome& message);
   void receive(Roster& message);
   void receive(const Upload&);
   void receive(const Admit& message);
   void receive(const AnchorChunk& message);
-  void receive(const Start&);
-  void receive(const UpdateChunk& message);
-  void receive(const Update& message);
+  void receive(const Start& message);
+  void receive(const Rejoin& message);
+  void receive(const Drain&) { own_.drain = true; }
+  void receive(const Halt& message);
   void receive(const Finished&);
   void receive(const Failure& message);
   void receive(const auto& unexpected);
 
-  void install_if_downloaded();
-  void proceed();
-  void offer();
-  void note_arrival(const OpenRound& round);
-  void resume();
+  void send(Message message);
+  void claim_place();
+  void ask_to_join();
+  void take_seat();
+  void report_if_ready();
+  bool work_on_joining();
+  void take_terms();
+  void rejoin();
+  void check_digest(Round round, Digest actual, Digest expected);
+  bool has_met() const { return request_ != Request::opening && request_ != Request::meeting; }
   void expect(bool condition, std::string_view what) const;
-  void expect_owned(std::span<const Chunk> chunks, std::size_t chunk) const;
-  OpenRound& open_round(Round round);
-  Call next_call() const { return call_for(last_offered_ + 1, welcome_.sync); }
+
+  // ---- rank_rounds.cpp: the trainer's work
+
+  void on(const Stepped& event);
+  void on(const Finishing& event);
+  void on(const Quantised& event);
+  void on(const Packed& event);
+  void on(const Unpacked& event);
+  void on(const Adopted& event);
+  void on(const Digested& event);
+  void receive(const UpdateChunk& message);
+  void receive(const Update& message);
+  void receive(const Called& message);
+
+  // Each returns false if there is nothing to do but wait.
+  bool work();
+  bool work_on_chores();
+  bool work_in_lockstep();
+  bool work_elastically();
+  bool work_on_leaving();
+  bool work_on_halting();
+  bool pool_if(bool ready);
+  bool offer();
+  bool adopt();
+  bool start_work(Effect effect);
+  bool resume();
+  bool end(Error::Cause cause, const std::string& reason);
+
+  bool can_offer() const { return offered_ < adopted_ + layout_->fragment_count(); }
+  bool has_unoffered() const;
+  HeldAnchor holding() const;
+  Place place(bool leaving) const;
+  void note_arrivals(Round before);
 
   const int rank_, ranks_;
-  Phase phase_ = Phase::idle;
   Time now_;
   Effects effects_;
+  Request request_ = Request::none;
+  Phase phase_ = Phase::awaiting_start;
+  bool busy_ = false;  // The trainer's thread has work.
+  Vote own_, pooled_;
 
+  bool connected_ = true, seated_ = false, dismissed_ = false;
+  std::optional<Time> lost_at_;
+  std::string lost_because_, halt_reason_;
+  std::vector<Notice> unsent_;
+  std::optional<Finish> parting_;
+
+  Opening identity_;
   Welcome welcome_;
+  std::optional<std::string> address_;
   Roster roster_;
   std::shared_ptr<const Layout> layout_;
-  std::size_t owned_chunks_ = 0;
+  Model model_;
+  std::optional<Join> join_;
+  std::optional<Place> saved_;
+  bool upload_asked_ = false;
+  std::optional<std::vector<Message>> upload_;  // Gathering it is collective, so that happens once.
   std::optional<Admit> admit_;
+  Round download_round_;
   Chunks download_;
+  std::optional<Start> start_;  // The latest to arrive.
+  Start terms_;                 // The one that the region has acted on.
+  Round joined_at_;
+  bool ready_ = false, restored_ = false, warm_ = false, said_warm_ = false;
+  bool saved_on_halting_ = false;
+  int mismatches_ = 0;
 
   Progress progress_;
+  Activity activity_ = Activity::training;
+  Schedule schedule_;
   std::vector<std::int64_t> samples_offered_;  // `progress_.samples` at each fragment's last offer.
-  std::deque<OpenRound> open_;                 // Offered and not yet adopted, oldest first.
-  bool trainer_busy_ = false;
-  Round last_offered_, last_adopted_;
-  Digest digest_ = 0;
+  std::vector<bool> missed_;                   // Each fragment's last round.
+  std::deque<Outgoing> outgoing_;              // Offered and not yet adopted, oldest first.
+  std::size_t packing_ = 0;
+  Inbox inbox_;
+  Round offered_, adopted_, reached_;
+  std::int64_t steps_without_update_ = 0;
+  Chores chores_;
+  std::map<Round, Digest> expected_;  // Of rounds adopted and not yet digested.
+  Digest digest_ = 0, final_digest_ = 0;
   Seconds last_round_trip_{};
 };
 

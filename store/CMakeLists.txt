@@ -1,9 +1,14 @@
 farsync_library(store
+  archive.cpp
+  catalogue.cpp
   disk.cpp
-  log.cpp
+  inspect.cpp
+  log_reader.cpp
   outer_state.cpp
+  record_file.cpp
   replay.cpp
+  rewind.cpp
   run_directory.cpp
   safetensors.cpp
-  PUBLIC farsync_core farsync_proto
+  PUBLIC farsync_core farsync_proto farsync_rounds
   PRIVATE farsync_compression nlohmann_json::nlohmann_json)

@@ -11,6 +11,8 @@
 namespace farsync {
 namespace {
 
+constexpr off_t kWriteBehind = 2 << 20, kCachedBytes = 32 << 20;
+
 class PosixFile final : public File {
  public:
   PosixFile(std::filesystem::path path, int flags)
@@ -41,7 +43,23 @@ class PosixFile final : public File {
       const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
       if (count < 0) cannot("write");
       bytes = bytes.subspan(count);
+      appended_ += count;
     }
+    // The disk starts on these now, so that a sync finds little left to do. That reports any error.
+    if (appended_ - written_back_ < kWriteBehind) return;
+    const off_t end = appended_ - appended_ % kWriteBehind;
+    ::sync_file_range(file_.get(), written_back_, end - written_back_, SYNC_FILE_RANGE_WRITE);
+    // What it has written by now is not read again soon, and its pages can serve for what follows.
+    if (written_back_ >= kCachedBytes) {
+      ::posix_fadvise(file_.get(), written_back_ - kCachedBytes, end - written_back_,
+                      POSIX_FADV_DONTNEED);
+    }
+    written_back_ = end;
+  }
+
+  void truncate(std::uint64_t size) {
+    if (::ftruncate(file_.get(), static_cast<off_t>(size)) != 0) cannot("write");
+    sync();
   }
 
   void sync() override {
@@ -56,11 +74,25 @@ class PosixFile final : public File {
 
   const std::filesystem::path path_;
   const Descriptor file_;
+  off_t appended_ = 0, written_back_ = 0;
 };
 
 class PosixDisk final : public Disk {
  public:
   explicit PosixDisk(std::filesystem::path directory) : directory_(std::move(directory)) {}
+
+  std::vector<std::string> list() const override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (const auto& entry : std::filesystem::directory_iterator(directory_, error)) {
+      names.push_back(entry.path().filename());
+    }
+    if (error && error != std::errc::no_such_file_or_directory &&
+        error != std::errc::not_a_directory) {
+      fail("cannot read {}: {}", directory_.string(), error.message());
+    }
+    return names;
+  }
 
   bool exists(const std::string& name) const override {
     return ::access((directory_ / name).c_str(), F_OK) == 0;
@@ -82,6 +114,10 @@ class PosixDisk final : public Disk {
       fail("cannot write {}: {}", (directory_ / to).string(), cause);
     }
     sync_directory();
+  }
+
+  void truncate(const std::string& name, std::uint64_t size) override {
+    PosixFile(directory_ / name, O_WRONLY).truncate(size);
   }
 
   void remove(const std::string& name) override { ::unlink((directory_ / name).c_str()); }

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace farsync {
 
@@ -24,17 +25,19 @@ class File {
   virtual void sync() = 0;
 };
 
-// One directory.
+// One directory. Different files may be used by different threads at once.
 class Disk {
  public:
   virtual ~Disk() = default;
 
+  virtual std::vector<std::string> list() const = 0;  // Empty if the directory is not there.
   virtual bool exists(const std::string& name) const = 0;
   virtual std::unique_ptr<File> open(const std::string& name) const = 0;
 
-  // Fails if the file exists. This, and renaming, survive a power cut.
+  // Fails if the file exists. This, renaming and truncating survive a power cut.
   virtual std::unique_ptr<File> create(const std::string& name) = 0;
   virtual void rename(const std::string& from, const std::string& to) = 0;
+  virtual void truncate(const std::string& name, std::uint64_t size) = 0;
   virtual void remove(const std::string& name) = 0;
 };
 

@@ -2,6 +2,7 @@
 // rounds close, and replaying the log moves it the same way.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -25,20 +26,22 @@ class OuterState {
 
   const Layout& layout() const { return *layout_; }
 
-  // Sets one chunk of the anchor, and returns its digest. Fails if it does not fit the layout.
-  Digest load(const AnchorChunk& values);
+  // Sets one chunk of one plane. Fails if it does not fit the layout. For the anchor, it returns
+  // the chunk's digest.
+  Digest load(const StateChunk& values);
 
   // `codes` has an entry for each region, which is read if the round counts its samples.
   Merged merge(const RoundClosed& round, std::size_t chunk, std::span<const Payload> codes);
 
-  // The chunk as fp32, as it is now. It costs no copy unless it is still held at the next merge.
+  // These are as they are now. They cost no copy unless they are still held at the next merge.
   Payload anchor(std::size_t chunk) const;
+  std::vector<StateChunk> chunks() const;
 
  private:
-  struct State {
-    std::shared_ptr<std::vector<float>> anchor;
-    std::vector<float> momentum, residual;  // Allocated on first use.
-  };
+  using Values = std::shared_ptr<std::vector<float>>;
+
+  // By Plane: the anchor, and the momentum and the residual once they are in use.
+  using State = std::array<Values, 3>;
 
   std::shared_ptr<const Layout> layout_;
   std::vector<State> chunks_;

@@ -2,91 +2,144 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
-#include <tuple>
+#include <ranges>
 
 #include "compression/codec.h"
-#include "core/error.h"
-#include "store/log.h"
-#include "store/outer_state.h"
+#include "store/log_reader.h"
 
 namespace farsync {
 namespace {
 
-// Applies records in the log's order. Each fails if the record cannot follow those before it.
+using coordinator::PastRound;
+
+// Applies a snapshot's records and then the logs'. Each fails if it cannot follow those before it.
 class Replay {
  public:
-  void apply(const Manifest& manifest) {
-    snapshot_ = {std::make_shared<Layout>(manifest.model.tensors, manifest.fragments),
-                 manifest.round, manifest.step};
-    snapshot_.chunks.resize(snapshot_.layout->chunks().size());
-    digests_.resize(snapshot_.layout->synchronised().size());
-    state_.emplace(snapshot_.layout);
-  }
+  Replay(const Disk& disk, const std::string& snapshot) {
+    const auto manifest = RecordReader(disk, kModelName).first<Manifest>();
+    const auto layout = std::make_shared<Layout>(manifest.model.tensors, manifest.fragments);
+    state_ = std::make_shared<OuterState>(layout);
 
-  void apply(const AnchorChunk& values) {
-    const Digest digest = state().load(values);
-    digests_[values.chunk] = digest;
-  }
-
-  void apply(const FrozenChunk& values) {
-    const Layout& layout = state().layout();
-    if (!contains(layout.unsynchronised(), values.chunk) ||
-        values.payload.size() != layout.stored_bytes(layout.chunks()[values.chunk])) {
-      fail("chunk {} does not fit the layout", values.chunk);
+    RecordReader file(disk, snapshot);
+    checkpoint_ = file.first<Checkpoint>();
+    history_ = {layout, checkpoint_.round, checkpoint_.step, checkpoint_.course,
+                coordinator::Digests(layout->synchronised().size())};
+    while (std::optional<Record> record = file.next_of_whole()) {
+      blaming(file, [&] { std::visit([this](auto& each) { this->load(each); }, *record); });
     }
-    snapshot_.chunks[values.chunk] = values.payload;
-  }
-
-  void apply(const LoggedOffer& offer) {
-    offers_[offer.round][{offer.region, offer.chunk}] = offer.payload;
-  }
-
-  void apply(const RoundClosed& closed) {
-    const Call& call = closed.call;
-    if (!anchored_ || call.round != snapshot_.round + 1 ||
-        call.sync.fragments != state().layout().fragment_count()) {
-      fail("round {} cannot follow round {}", call.round, snapshot_.round);
-    }
-    if (std::ranges::max(closed.samples) > 0) {
-      for (const Chunk& chunk : state().layout().fragment(call.fragment)) merge(closed, chunk);
-    }
-    offers_.erase(call.round);
-    snapshot_.round = call.round;
-    snapshot_.step = closed.step;
-    unverified_[call.round] = digest();
-  }
-
-  void apply(const RoundMerged& merged) {
-    if (!std::exchange(anchored_, true)) unverified_[snapshot_.round] = digest();
-    const auto replayed = unverified_.extract(merged.round);
-    if (replayed && replayed.mapped() != merged.digest) {
-      fail("round {} replays to the digest {}, and the coordinator had {}", merged.round,
-           to_hex(replayed.mapped()), to_hex(merged.digest));
+    if (history_.digests.whole() != checkpoint_.digest) {
+      file.damaged("its anchor does not have the digest that it states");
     }
   }
 
-  void apply(const Status& /*status*/) {}
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  Step step() const { return history_.step; }
 
-  bool verified() const { return unverified_.empty(); }
-
-  Snapshot finish() && {
-    if (!anchored_) fail("the run has no anchor yet: its first region has not joined");
-    for (const Chunk& chunk : snapshot_.layout->synchronised()) {
-      snapshot_.chunks[chunk.index] = state().anchor(chunk.index);
+  // Standings in logs before the snapshot's own are in the snapshot already.
+  void follow(LogReader& log, std::int64_t snapshot, std::optional<Step> step) {
+    bool past_step = false;
+    while (std::optional<Record> record = log.next()) {
+      const auto* closed = std::get_if<RoundClosed>(&*record);
+      past_step |= closed != nullptr && step && closed->step > *step;
+      if (past_step && unverified_.empty()) break;
+      if (past_step && !std::holds_alternative<RoundMerged>(*record)) continue;
+      if (log.number() < snapshot && std::holds_alternative<Standings>(*record)) continue;
+      blaming(log.file(), [&] { std::visit([this](auto& each) { this->apply(each); }, *record); });
     }
-    return std::move(snapshot_);
+  }
+
+  // Only the updates that are still kept at the end are worth packing.
+  Replayed finish() && {
+    for (auto& kept : history_.kept) {
+      if (kept->closed->call.round <= checkpoint_.round) continue;
+      auto past = std::make_shared<PastRound>(*kept);
+      for (KeptChunk& chunk : past->chunks) {
+        if (chunk.payload.empty()) continue;
+        const Kind kind = history_.layout->chunks()[chunk.chunk].kind;
+        chunk.payload = pack(past->closed->call.update_codec_for(kind), chunk.payload.bytes());
+      }
+      kept = std::move(past);
+    }
+    return {std::move(history_), std::move(state_)};
   }
 
  private:
-  OuterState& state() {
-    if (!state_) fail("a chunk comes before the model");
-    return *state_;
+  static void blaming(const RecordReader& file, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      file.damaged(error.what());
+    }
   }
 
-  Digest digest() const { return std::reduce(digests_.begin(), digests_.end()); }
+  // ---- From the snapshot
 
-  void merge(const RoundClosed& closed, const Chunk& chunk) {
+  void load(const auto& /*other*/) { fail("that record does not belong in a snapshot"); }
+  void load(Standings& standings) { apply(standings); }
+  void load(RoundClosed& closed) { loading_ = {std::make_shared<RoundClosed>(std::move(closed))}; }
+
+  void load(KeptChunk& chunk) {
+    if (!contains(history_.layout->synchronised(), chunk.chunk)) fail("a chunk does not fit");
+    loading_.chunks.push_back(std::move(chunk));
+  }
+
+  void load(RoundMerged& merged) {
+    if (!loading_.closed) fail("an update has no round");
+    loading_.digest = merged.digest;
+    history_.kept.push_back(std::make_shared<PastRound>(std::exchange(loading_, {})));
+  }
+
+  void load(StateChunk& chunk) {
+    const Digest digest = state_->load(chunk);
+    if (chunk.plane == Plane::anchor) history_.digests.set(chunk.chunk, digest);
+  }
+
+  // ---- From the logs
+
+  void apply(const auto& /*other*/) { fail("that record does not belong in a log"); }
+  void apply(Status& /*status*/) {}
+
+  void apply(Standings& standings) {
+    std::vector<Standing>& all = history_.standings;
+    for (Standing& standing : standings.regions) {
+      while (std::ssize(all) <= standing.region) all.push_back({static_cast<int>(all.size())});
+      all[standing.region] = std::move(standing);
+    }
+  }
+
+  void apply(LoggedOffer& offer) {
+    if (offer.round <= history_.round) return;
+    offers_[offer.round][{offer.region, offer.chunk}] = offer.payload;
+  }
+
+  void apply(RoundClosed& record) {
+    const Round round = record.call.round;
+    if (round <= checkpoint_.round) return;
+    if (round != history_.round + 1 ||
+        record.call.sync.fragments != history_.layout->fragment_count()) {
+      fail("round {} cannot follow round {}", round, history_.round);
+    }
+    PastRound past{std::make_shared<RoundClosed>(std::move(record))};
+    const RoundClosed& closed = *past.closed;
+    for (const Chunk& chunk : history_.layout->fragment(closed.call.fragment)) {
+      past.chunks.push_back({round, chunk.index, history_.digests.of(chunk.index)});
+      if (std::ranges::max(closed.samples) > 0) merge(closed, chunk, past.chunks.back());
+    }
+    offers_.erase(round);
+    unverified_[round] = past.digest = history_.digests.whole();
+    history_.add(std::make_shared<PastRound>(std::move(past)));
+  }
+
+  void apply(RoundMerged& merged) {
+    const auto replayed = unverified_.find(merged.round);
+    if (replayed != unverified_.end() && replayed->second != merged.digest) {
+      fail("round {} replays to the digest {}, and the coordinator had {}", merged.round,
+           to_hex(replayed->second), to_hex(merged.digest));
+    }
+    unverified_.erase(unverified_.begin(), unverified_.upper_bound(merged.round));
+  }
+
+  void merge(const RoundClosed& closed, const Chunk& chunk, KeptChunk& kept) {
     std::vector<Payload> codes(closed.samples.size());
     for (std::size_t region = 0; region < codes.size(); ++region) {
       if (closed.samples[region] == 0) continue;
@@ -94,69 +147,92 @@ class Replay {
       if (!packed) fail("round {} lacks chunk {} of an offer", closed.call.round, chunk.index);
       codes[region] = unpack(closed.call.codec_for(chunk.kind), chunk.blocks, packed.mapped());
     }
-    digests_[chunk.index] = state().merge(closed, chunk.index, codes).digest;
+    const OuterState::Merged merged = state_->merge(closed, chunk.index, codes);
+    kept.payload = merged.codes;
+    history_.digests.set(chunk.index, kept.digest = merged.digest);
   }
 
-  Snapshot snapshot_;
-  std::optional<OuterState> state_;
-  bool anchored_ = false;
-  std::vector<Digest> digests_;
+  Checkpoint checkpoint_;
+  coordinator::History history_;
+  std::shared_ptr<OuterState> state_;
+  PastRound loading_;
   std::map<Round, std::map<std::pair<int, std::size_t>, Payload>> offers_;
   std::map<Round, Digest> unverified_;
 };
 
+Step step_of(const Disk& disk, const std::string& snapshot) {
+  return RecordReader(disk, snapshot).first<Checkpoint>().step;
+}
+
+// A milestone outlives its logs, and a power cut may bring back any of the files that were pruned.
+bool has_logs_from(const Catalogue& files, std::int64_t first) {
+  return std::distance(files.logs.lower_bound(first), files.logs.end()) ==
+         files.next_number() - first;
+}
+
+// Before its first snapshot a run has nothing to lose. With rounds and no snapshot, it has lost
+// one.
+void check_has_no_rounds(const Disk& disk, const Catalogue& files) {
+  if (files.logs.empty()) return;
+  LogReader log(disk, files, files.logs.begin()->first, Round{});
+  while (const std::optional<Record> record = log.next(RecordReader::Chunks::skip)) {
+    if (std::holds_alternative<RoundClosed>(*record)) {
+      log.file().damaged("it has rounds, and the snapshot that they start from is missing");
+    }
+  }
+}
+
 }  // namespace
 
-Snapshot replay(const Disk& disk, std::optional<Step> step) {
-  LogReader log(disk);
-  Replay replay;
-  bool past_step = false;
-  while (const std::optional<Record> record = log.next()) {
-    const auto* closed = std::get_if<RoundClosed>(&*record);
-    past_step |= closed != nullptr && step && closed->step > *step;
-    if (past_step && !std::holds_alternative<RoundMerged>(*record)) {
-      if (replay.verified()) break;
-      continue;
+std::optional<Replayed> replay(const Disk& disk, std::optional<Step> step) {
+  const Catalogue files(disk);
+  if (files.snapshots.empty()) {
+    check_has_no_rounds(disk, files);
+    return std::nullopt;
+  }
+  auto snapshot = files.snapshots.rbegin();
+  for (Step earliest; step; ++snapshot) {
+    if (snapshot == files.snapshots.rend()) {
+      refuse(
+          "the oldest anchor that is kept is that of step {}: `checkpoint.keep` and "
+          "`checkpoint.keep_every` say which are",
+          earliest);
     }
-    try {
-      std::visit([&](const auto& each) { replay.apply(each); }, *record);
-    } catch (const Error& error) {
-      log.damaged(error.what());
+    earliest = step_of(disk, snapshot->second);
+    if (earliest <= *step) break;
+  }
+
+  Replay replay(disk, snapshot->second);
+  const Checkpoint& checkpoint = replay.checkpoint();
+  if (snapshot == files.snapshots.rbegin() || has_logs_from(files, checkpoint.first_log)) {
+    LogReader log(disk, files, checkpoint.first_log, checkpoint.round);
+    replay.follow(log, snapshot->first, step);
+  }
+  if (step && replay.step() < *step) {
+    // The anchors that a rewind has left behind lie on no path from here, but can be asked for.
+    for (const auto& [number, name] : files.snapshots | std::views::reverse) {
+      if (step_of(disk, name) == *step) return Replay(disk, name).finish();
     }
   }
   return std::move(replay).finish();
 }
 
-std::vector<FrozenChunk> read_frozen_chunks(const Disk& disk) {
-  LogReader log(disk);
-  std::vector<FrozenChunk> chunks;
-  while (const std::optional<Record> record = log.next()) {
-    if (std::holds_alternative<RoundMerged>(*record)) break;
-    if (const auto* chunk = std::get_if<FrozenChunk>(&*record)) chunks.push_back(*chunk);
+std::optional<Replayed> recover(Disk& disk) {
+  for (const std::string& name : disk.list()) {
+    if (name.ends_with(kDraftSuffix)) disk.remove(name);
   }
-  return chunks;
-}
-
-Status read_status(const Disk& disk) {
-  LogReader log(disk);
-  Status status;
-  std::optional<RoundMerged> last_merged;
-  while (std::optional<Record> record = log.next(LogReader::Chunks::skip)) {
-    if (auto* logged = std::get_if<Status>(&*record)) {
-      logged->round = std::max(logged->round, status.round);
-      logged->step = std::max(logged->step, status.step);
-      status = std::move(*logged);
-    } else if (const auto* closed = std::get_if<RoundClosed>(&*record)) {
-      status.reason.clear();  // What it waited for has come.
-      status.round = closed->call.round;
-      status.step = std::max(status.step, closed->step);
-    } else if (const auto* merged = std::get_if<RoundMerged>(&*record)) {
-      last_merged = *merged;
-    }
+  const Catalogue files(disk);
+  if (files.snapshots.empty()) {
+    check_has_no_rounds(disk, files);
+    for (const auto& [number, name] : files.logs) disk.remove(name);
+    return std::nullopt;
   }
-  status.digest.reset();
-  if (last_merged && last_merged->round == status.round) status.digest = last_merged->digest;
-  return status;
+  const auto& [number, snapshot] = *files.snapshots.rbegin();
+  Replay replay(disk, snapshot);
+  LogReader log(disk, files, replay.checkpoint().first_log, replay.checkpoint().round);
+  replay.follow(log, number, std::nullopt);
+  disk.truncate(log_name(log.number()), log.file().offset());
+  return std::move(replay).finish();
 }
 
 }  // namespace farsync

@@ -5,7 +5,9 @@
 #include <fstream>
 
 #include "core/error.h"
-#include "store/log.h"
+#include "rounds/orders.h"
+#include "store/catalogue.h"
+#include "store/record_file.h"
 
 namespace farsync {
 namespace {
@@ -28,7 +30,7 @@ bool is_locked(const std::filesystem::path& directory) {
 }
 
 void replace_file(Disk& disk, const std::string& name, const std::string& text) {
-  const std::string draft = name + ".partial";
+  const std::string draft = name + std::string(kDraftSuffix);
   disk.remove(draft);
   const std::unique_ptr<File> file = disk.create(draft);
   file->append(std::as_bytes(std::span(text)));
@@ -38,9 +40,7 @@ void replace_file(Disk& disk, const std::string& name, const std::string& text) 
 
 }  // namespace
 
-RunDirectory::RunDirectory(const std::filesystem::path& path, const RunFile& run)
-    : disk_(open_disk(path)) {
-  check_unused(path);
+RunDirectory::RunDirectory(const std::filesystem::path& path) : disk_(open_disk(path)) {
   std::error_code error;
   create_directories(path, error);
   if (error) refuse("cannot make the directory {}: {}", path.string(), error.message());
@@ -52,7 +52,9 @@ RunDirectory::RunDirectory(const std::filesystem::path& path, const RunFile& run
     fail("cannot lock {}: {}", path.string(), errno_text());
   }
   disk_->remove(kAddressName);
-  disk_->remove(kLogName);  // Of a run that never got as far as a round.
+}
+
+void RunDirectory::write_settings(const RunFile& run) {
   replace_file(*disk_, kSettingsName, to_toml(run));
 }
 
@@ -62,25 +64,30 @@ void RunDirectory::publish_address(const std::string& address) {
   replace_file(*disk_, kAddressName, address + "\n");
 }
 
-void check_unused(const std::filesystem::path& directory) {
+void check_free(const std::filesystem::path& directory) {
   if (is_locked(directory)) refuse_in_use(directory);
-  const std::unique_ptr<Disk> disk = open_disk(directory);
-  if (!disk->exists(kLogName)) return;
-  LogReader log(*disk);
-  while (const std::optional<Record> record = log.next(LogReader::Chunks::skip)) {
-    if (std::holds_alternative<RoundClosed>(*record)) {
-      refuse("{} holds a run already, and this version cannot resume one: choose another --dir",
-             directory.string());
-    }
+}
+
+// A run that never got an anchor has nothing to go on from.
+void check_continues(const std::filesystem::path& directory, const RunFile& run) {
+  if (Catalogue(*open_disk(directory)).snapshots.empty()) return;
+  const RunFile before = read_run_file(directory / kSettingsName);
+  try {
+    coordinator::check_continues(before, run);
+  } catch (const Error& error) {
+    refuse("cannot go on with the run in {}: {}. For a new run, choose another --dir",
+           directory.string(), error.what());
   }
 }
 
+bool holds_run(const std::filesystem::path& directory) {
+  return Catalogue(*open_disk(directory)).next_number() > 1;
+}
+
 std::unique_ptr<Disk> open_run(const std::filesystem::path& directory) {
-  std::unique_ptr<Disk> disk = open_disk(directory);
-  if (!disk->exists(kLogName)) {
-    refuse("{} is not a run's directory: it has no {}", directory.string(), kLogName);
-  }
-  return disk;
+  if (!holds_run(directory))
+    refuse("{} is not a run's directory: it has no log", directory.string());
+  return open_disk(directory);
 }
 
 std::optional<std::string> live_address(const std::filesystem::path& directory) {

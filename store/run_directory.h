@@ -13,11 +13,13 @@ namespace farsync {
 
 class RunDirectory {
  public:
-  // Makes the directory if need be, and writes the settings there. Refuses one that holds a run.
-  RunDirectory(const std::filesystem::path& path, const RunFile& run);
+  // Makes the directory if need be. Refuses one that another coordinator has.
+  explicit RunDirectory(const std::filesystem::path& path);
   ~RunDirectory();
 
   Disk& disk() { return *disk_; }
+
+  void write_settings(const RunFile& run);
 
   // Tells others on this machine where the coordinator listens, for as long as it does.
   void publish_address(const std::string& address);
@@ -27,8 +29,13 @@ class RunDirectory {
   std::unique_ptr<Disk> disk_;
 };
 
-// Refuses a directory in which a run cannot start, because it holds one already.
-void check_unused(const std::filesystem::path& directory);
+// Refuses a directory that a coordinator has.
+void check_free(const std::filesystem::path& directory);
+
+// Refuses settings with which the directory's run cannot go on.
+void check_continues(const std::filesystem::path& directory, const RunFile& run);
+
+bool holds_run(const std::filesystem::path& directory);
 
 // Refuses a directory that holds no run.
 std::unique_ptr<Disk> open_run(const std::filesystem::path& directory);

@@ -24,11 +24,24 @@ add_subdirectory(core)
 add_subdirectory(compression)
 add_subdirectory(collectives)
 add_subdirectory(demo)
+add_subdirectory(device)
+add_subdirectory(gpu)
 
 farsync_test(proto proto/frame_test.cpp LINK farsync_proto PkgConfig::xxhash)
-farsync_test(rounds rounds/rounds_test.cpp rounds/world.cpp LINK farsync_rounds)
-farsync_test(store store/store_test.cpp LINK farsync_compression farsync_store)
+farsync_test(rounds rounds/membership_test.cpp rounds/observer_test.cpp rounds/rounds_test.cpp
+  LINK farsync_faults)
+farsync_test(faults sims/faults_test.cpp LINK farsync_faults)
+farsync_test(sims sims/goodput_test.cpp sims/simulate_test.cpp sims/tuner_test.cpp
+  LINK farsync_compression farsync_sims)
+farsync_test(store store/store_test.cpp LINK farsync_faults)
 farsync_test(wan wan/wan_test.cpp LINK farsync_wan)
 farsync_test(transfer region_agent/transfer_test.cpp LINK farsync_region_agent)
 farsync_test(region_agent region_agent/agent_test.cpp region_agent/algorithm_test.cpp
+  region_agent/state_test.cpp
   LINK farsync farsync_coordinator)
+
+farsync_test(sweep cli/sweep_test.cpp LINK farsync_sweep)
+add_executable(toy_trainer cli/toy_trainer.cpp)
+target_link_libraries(toy_trainer PRIVATE farsync)
+set_target_properties(toy_trainer PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

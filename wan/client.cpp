@@ -2,8 +2,9 @@
 
 #include <asio/co_spawn.hpp>
 #include <cstdlib>
-#include <random>
 
+#include "core/link.h"
+#include "core/random_id.h"
 #include "core/units.h"
 #include "wan/streams.h"
 
@@ -11,12 +12,8 @@ namespace farsync {
 namespace {
 
 constexpr Seconds kConnectTimeout{10};
-constexpr Seconds kFirstPause{0.05}, kLongestPause{1};
-
-std::uint64_t new_session() {
-  std::random_device entropy;
-  return std::uint64_t{entropy()} << 32 | entropy();
-}
+constexpr Seconds kFirstPause{0.05}, kLongestPause{0.5};
+constexpr Seconds kLeastGauging{0.1};
 
 }  // namespace
 
@@ -25,21 +22,43 @@ class Client::State {
   State(EventLoop& loop, Options options, Handlers handlers)
       : loop_(loop),
         options_(std::move(options)),
-        hello_{options_.role, options_.region, new_session()},
+        hello_{options_.role, options_.region, random_id()},
         handlers_(std::move(handlers)) {
     spawn(connect_first());
   }
 
   void send(const Message& message) {
-    if (streams_.size() > 0) {
-      streams_.send(message);
-    } else {
+    if (generation_ == 0 && streams_.size() == 0) {
       early_.push_back(message);
+    } else if (generation_ == 0 || answered_) {
+      streams_.send(message);
     }
   }
 
   void widen(int streams) {
-    for (; wanted_ < streams; ++wanted_) spawn(connect_another());
+    wanted_ = std::max(wanted_, streams);
+    if (!answered_) return;
+    if (fastest_) wanted_ = std::max(wanted_, streams_for(*fastest_, rtt_));
+    for (; opened_ < wanted_; ++opened_) spawn(connect_another(generation_));
+  }
+
+  void follow_link(int sharers) {
+    fastest_ = kAssumedBitsPerSecond / sharers;
+    widen(wanted_);
+  }
+
+  // A connection that ends as soon as it is made is not tried again at once.
+  void reconnect(const std::string& reason) {
+    if (closed_ || streams_.size() == 0) return;
+    streams_.close(Failure{reason, true});
+    past_ = traffic();
+    streams_ = {};
+    ++generation_;
+    opened_ = 1;
+    answered_ = false;
+    hello_.session = random_id();
+    if (monotonic_now() - connected_at_ > 2 * kLongestPause) pause_ = {};
+    spawn(connect_again());
   }
 
   void close(const std::optional<Message>& last_words, Task done) {
@@ -54,8 +73,11 @@ class Client::State {
     if (streams_.size() > 0) loop_.post(when_connected_);
   }
 
+  int streams() const { return static_cast<int>(streams_.size()); }
   const std::string& local_host() const { return local_host_; }
-  Traffic traffic() const { return {streams_.bytes_sent(), streams_.bytes_received()}; }
+  Traffic traffic() const {
+    return {past_.up + streams_.bytes_sent(), past_.down + streams_.bytes_received()};
+  }
 
  private:
   void spawn(asio::awaitable<void> work) {
@@ -87,6 +109,15 @@ class Client::State {
     }
   }
 
+  asio::awaitable<void> connect_again() {
+    asio::steady_timer timer(loop_.context());
+    while (!closed_) {
+      co_await sleep_until(timer, monotonic_now() + pause_);
+      pause_ = std::clamp(pause_ * 2, kFirstPause, kLongestPause);
+      if (!closed_ && !co_await try_every_address()) co_return;
+    }
+  }
+
   asio::awaitable<std::error_code> try_every_address() {
     std::error_code error;
     asio::ip::tcp::resolver resolver(loop_.context());
@@ -101,25 +132,25 @@ class Client::State {
             "unencrypted: set FARSYNC_INSECURE=1 if that network is private",
             options_.coordinator.text());
       }
-      error = co_await connect();
+      error = co_await connect(generation_);
       if (!error) break;
     }
     co_return error;
   }
 
-  asio::awaitable<void> connect_another() {
-    const std::error_code error = co_await connect();
-    if (error) fail("cannot open another stream to the coordinator: {}", error.message());
+  asio::awaitable<void> connect_another(int generation) {
+    const std::error_code error = co_await connect(generation);
+    if (error && generation == generation_) drop("cannot open another stream: " + error.message());
   }
 
-  asio::awaitable<std::error_code> connect() {
+  asio::awaitable<std::error_code> connect(int generation) {
     Socket socket(loop_.context());
     Timer deadline(loop_);
     deadline.after(kConnectTimeout, [&socket] { socket.close(); });
     std::error_code error;
     co_await socket.async_connect(address_, asio::redirect_error(asio::use_awaitable, error));
     if (!socket.is_open()) co_return asio::error::make_error_code(asio::error::timed_out);
-    if (!error && !closed_) adopt(std::move(socket));
+    if (!error && !closed_ && generation == generation_) adopt(std::move(socket));
     co_return error;
   }
 
@@ -128,32 +159,66 @@ class Client::State {
     std::error_code ignored;
     local_host_ = socket.local_endpoint(ignored).address().to_string();
     const auto stream =
-        std::make_shared<Connection>(std::move(socket), Connection::Side::peer, options_.timeout);
+        std::make_shared<Connection>(std::move(socket), Connection::Side::peer, timeout_);
+    const auto on_lost = [this, raw = stream.get()](const std::string& reason,
+                                                    Connection::Loss loss) {
+      drop(reason, loss == Connection::Loss::garbled && !raw->is_established());
+    };
     stream->start(
         {[this, raw = stream.get()](Message message) { receive(*raw, std::move(message)); },
-         [this](const std::string& reason) {
-           lose({Error::Cause::failed, fmt::format("lost the coordinator at {}: {}",
-                                                   options_.coordinator.text(), reason)});
-         }},
+         on_lost},
         [this] {
           --open_;
           call_if_gone();
         });
     ++open_;
-    stream->send(encode_message(hello_));
+    stream->send(hello_);
     streams_.add(stream);
     for (const Message& message : std::exchange(early_, {})) streams_.send(message);
-    if (streams_.size() == 1 && when_connected_) when_connected_();
+    if (streams_.size() > 1) return;
+    connected_at_ = monotonic_now();
+    if (generation_ == 0 && when_connected_) when_connected_();
   }
 
   void receive(Connection& stream, Message message) {
     if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
-      if (heartbeat->timeout > Seconds{}) stream.establish(heartbeat->timeout);
+      if (heartbeat->cap > 0) streams_.backlog().limit(heartbeat->cap);
+      if (heartbeat->timeout == Seconds{}) return;
+      stream.establish(timeout_ = heartbeat->timeout);
+      if (std::exchange(answered_, true)) return;
+      rtt_ = monotonic_now() - connected_at_;
+      widen(wanted_);
+      // Not sooner: a proxy takes connections whether or not the coordinator is behind it.
+      if (generation_ > 0) handlers_.on_reconnected();
     } else if (const auto* failure = std::get_if<Failure>(&message)) {
+      if (failure->transient) return drop(failure->reason);
       lose({Error::Cause::failed, failure->reason});
     } else {
+      if (fastest_) gauge();
       handlers_.on_message(std::move(message));
     }
+  }
+
+  // It goes by what arrives, since bytes that were sent may only have reached a buffer. Within one
+  // round trip, windows come in bursts, and so does what piled up while this thread was held up. So
+  // a rate counts once it has lasted through two spells.
+  void gauge() {
+    const Time now = monotonic_now();
+    if (now - gauged_at_ < std::max(2 * rtt_, kLeastGauging)) return;
+    const std::uint64_t bytes = traffic().down;
+    const auto bits = static_cast<double>(8 * (bytes - std::exchange(gauged_bytes_, bytes)));
+    const double rate = bits / (now - std::exchange(gauged_at_, now)).count();
+    fastest_ = std::max(*fastest_, std::min(rate, std::exchange(last_rate_, rate)));
+    widen(wanted_);
+  }
+
+  void drop(const std::string& cause, bool for_good = false) {
+    if (closed_) return;
+    const std::string reason =
+        fmt::format("lost the coordinator at {}: {}", options_.coordinator.text(), cause);
+    if (for_good || !handlers_.on_dropped) return lose({Error::Cause::failed, reason});
+    reconnect(cause);
+    handlers_.on_dropped(reason);
   }
 
   void lose(const Error& error) {
@@ -168,15 +233,24 @@ class Client::State {
 
   EventLoop& loop_;
   const Options options_;
-  const Hello hello_;
+  Hello hello_;
   const Handlers handlers_;
 
   asio::ip::tcp::endpoint address_;
   std::string local_host_;
   Streams streams_;
   std::vector<Message> early_;
-  int wanted_ = 1, open_ = 0;
-  bool closed_ = false;
+  int wanted_ = 1, opened_ = 1;  // Streams of this connection.
+  int open_ = 0;                 // Sockets of any.
+  int generation_ = 0;           // How many connections have ended.
+  Seconds timeout_ = options_.timeout, pause_{};
+  Time connected_at_, gauged_at_;
+  Seconds rtt_{};
+  std::optional<double> fastest_;  // In bits per second, if it follows the link.
+  double last_rate_ = 0;
+  std::uint64_t gauged_bytes_ = 0;
+  Traffic past_;
+  bool answered_ = false, closed_ = false;
   Task when_connected_, when_gone_;
 };
 
@@ -186,7 +260,10 @@ Client::Client(EventLoop& loop, Options options, Handlers handlers)
 Client::~Client() = default;
 
 void Client::send(const Message& message) { state_->send(message); }
+void Client::reconnect(const std::string& reason) { state_->reconnect(reason); }
 void Client::widen(int streams) { state_->widen(streams); }
+void Client::follow_link(int sharers) { state_->follow_link(sharers); }
+int Client::streams() const { return state_->streams(); }
 void Client::when_connected(Task task) { state_->when_connected(std::move(task)); }
 std::string Client::local_host() const { return state_->local_host(); }
 Traffic Client::traffic() const { return state_->traffic(); }

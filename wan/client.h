@@ -1,4 +1,4 @@
-// A rank's, node's or reader's connection to the coordinator.
+// A peer's connection to the coordinator.
 #pragma once
 
 #include <functional>
@@ -30,11 +30,16 @@ class Client {
   struct Handlers {
     std::function<void(Message)> on_message;
 
-    // Called once at most, and never after `close`. A Failure from the coordinator comes here.
+    // Called once at most, and never after `close`. A lasting Failure comes here.
     std::function<void(const Error&)> on_lost;
 
     // Called once if the first attempt to connect fails, and there will be more.
     std::function<void(const std::string& notice)> on_waiting;
+
+    // With these, a connection that breaks is not lost: another is tried until `close`. What is
+    // sent between the two calls goes nowhere.
+    std::function<void(const std::string& reason)> on_dropped;
+    std::function<void()> on_reconnected;
   };
 
   // Starts to connect. What is sent meanwhile is queued.
@@ -43,8 +48,14 @@ class Client {
 
   void send(const Message& message);
 
-  // Opens further streams, up to this many. Only once a message has arrived.
+  // Gives up this connection, as if it had broken, but with no call of `on_dropped`.
+  void reconnect(const std::string& reason);
+
+  // Opens further streams, up to this many, now and on later connections.
   void widen(int streams);
+
+  // From now on it opens as many as its part of the link needs, which so many peers share.
+  void follow_link(int sharers);
 
   // `done` is called once all that was sent has left, or cannot.
   void close(const std::optional<Message>& last_words = std::nullopt, Task done = {});
@@ -52,10 +63,11 @@ class Client {
   // This machine's address on the interface that reaches the coordinator. Only once connected.
   std::string local_host() const;
 
-  // Calls `task` once connected.
+  // Calls `task` once first connected.
   void when_connected(Task task);
 
   Traffic traffic() const;
+  int streams() const;
 
  private:
   class State;

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "wan/checksums.h"
 
 namespace farsync {
 namespace {
@@ -19,6 +20,7 @@ constexpr Seconds kLongestIdle{15};  // Well below the time in which firewalls f
 Connection::Connection(Socket socket, Side side, Seconds timeout)
     : socket_(std::move(socket)),
       writer_bell_(socket_.get_executor()),
+      pacer_(socket_.get_executor()),
       watchdog_(socket_.get_executor()),
       side_(side),
       timeout_(timeout) {}
@@ -37,31 +39,35 @@ void Connection::establish(Seconds timeout) {
   watchdog_.cancel();
 }
 
-void Connection::send(Frame frame) {
+void Connection::send(const Message& message) {
+  send(std::make_shared<const Frame>(encode_message(message)));
+}
+
+void Connection::send(std::shared_ptr<const Frame> frame) {
   if (closing_) return;
-  queued_bytes_ += frame.size();
   queue_.push_back(std::move(frame));
-  writer_bell_.cancel();
+  wake();
 }
 
 void Connection::close(const std::optional<Message>& last_words) {
   if (closing_) return;
-  if (last_words) {
-    if (std::holds_alternative<Failure>(*last_words)) {
-      std::erase_if(queue_, [](const Frame& frame) { return !frame.payload.empty(); });
-    }
-    send(encode_message(*last_words));
-  }
+  const bool urgent = last_words && (std::holds_alternative<Failure>(*last_words) ||
+                                     std::holds_alternative<Halt>(*last_words));
+  if (backlog_ && urgent) backlog_->clear();
+  while (backlog_ && !backlog_->empty()) send(backlog_->take());
+  if (last_words) send(*last_words);
   closing_ = true;
   last_written_ = monotonic_now();
   writer_bell_.cancel();
+  pacer_.cancel();
   watchdog_.cancel();
 }
 
-void Connection::lose(const std::string& reason) {
+// If the first frame makes no sense, neither will that of another connection.
+void Connection::lose(const std::string& reason, Loss loss) {
   if (closing_) return;
-  close(Failure{reason});
-  handlers_.on_lost(reason);
+  close(Failure{reason, established_ || loss != Loss::garbled});
+  handlers_.on_lost(reason, loss);
 }
 
 void Connection::abort() {
@@ -71,6 +77,7 @@ void Connection::abort() {
   socket_.shutdown(Socket::shutdown_both, ignored);  // A forked child may hold the descriptor too.
   socket_.close(ignored);
   writer_bell_.cancel();
+  pacer_.cancel();
   watchdog_.cancel();
   if (on_gone_) on_gone_();
 }
@@ -82,7 +89,7 @@ asio::awaitable<void> Connection::read_frames(Self /*self*/) {
       if (!closing_) handlers_.on_message(std::move(message));
     }
   } catch (const Error& error) {
-    lose(error.what());
+    lose(error.what(), read_ended_ ? Loss::closed : Loss::garbled);
   }
 
   // Closing with bytes unread would reset the stream, and the other side might lose our last words.
@@ -91,7 +98,7 @@ asio::awaitable<void> Connection::read_frames(Self /*self*/) {
     co_await socket_.async_read_some(asio::buffer(discarded),
                                      asio::redirect_error(asio::use_awaitable, read_ended_));
   }
-  if (queued_bytes_ == 0 || read_ended_ != asio::error::eof) abort();
+  if ((!writing_ && queue_.empty()) || read_ended_ != asio::error::eof) abort();
 }
 
 asio::awaitable<Message> Connection::read_frame() {
@@ -108,7 +115,7 @@ asio::awaitable<Message> Connection::read_frame() {
   const std::pair<Payload, std::span<std::byte>> body = Payload::allocate(header.payload_bytes);
   co_await read_exactly(std::as_writable_bytes(std::span(control)), kHeaderBytes, whole);
   co_await read_exactly(body.second, kHeaderBytes + control.size(), whole);
-  co_return decode_message(header, control, body.first);
+  co_return co_await decode_beside(header, std::move(control), body.first);
 }
 
 // `done` of the frame's `whole` bytes have been read before.
@@ -134,23 +141,53 @@ asio::awaitable<void> Connection::read_exactly(std::span<std::byte> bytes, std::
 asio::awaitable<void> Connection::write_frames(Self /*self*/) {
   std::error_code error;
   while (socket_.is_open() && !error && !(closing_ && queue_.empty())) {
-    if (queue_.empty()) {
+    if (!has_work()) {
       co_await sleep_until_woken(writer_bell_);
       continue;
     }
-    const Frame frame = std::move(queue_.front());
-    queue_.pop_front();
-    const std::array<asio::const_buffer, 2> parts = {
-        asio::buffer(frame.head), asio::buffer(frame.payload.bytes().data(), frame.payload.size())};
-    bytes_sent_ += co_await asio::async_write(socket_, parts, asio::transfer_exactly(frame.size()),
-                                              asio::redirect_error(asio::use_awaitable, error));
-    queued_bytes_ -= frame.size();
-    last_written_ = monotonic_now();
+    writing_ = true;
+    if (queue_.empty()) {
+      const Frame chunk = co_await encode_beside(backlog_->take());
+      error = co_await write(chunk);
+    } else {
+      const std::shared_ptr<const Frame> frame = std::move(queue_.front());
+      queue_.pop_front();
+      error = co_await write(*frame);
+    }
+    writing_ = false;
   }
   // After an error it is for the reader to report, since the other side's last words may be there.
-  queued_bytes_ = 0;
+  queue_.clear();
   socket_.shutdown(Socket::shutdown_send, error);
   if (read_ended_ && closing_) abort();
+}
+
+// Only chunks keep to the backlog's limit, and not when last words wait behind them.
+asio::awaitable<std::error_code> Connection::write(const Frame& frame) {
+  std::array<asio::const_buffer, 2> parts = {
+      asio::buffer(frame.head), asio::buffer(frame.payload.bytes().data(), frame.payload.size())};
+  std::error_code error;
+  for (std::size_t left = frame.size(); left > 0 && !error;) {
+    const Time now = monotonic_now();
+    const Backlog::Slot slot =
+        frame.payload.empty() || closing_ ? Backlog::Slot{left, now} : backlog_->book(now, left);
+    if (slot.start > now) co_await sleep_until(pacer_, slot.start);
+
+    const std::size_t of_head = std::min(slot.bytes, parts[0].size());
+    const std::array<asio::const_buffer, 2> burst = {asio::buffer(parts[0], of_head),
+                                                     asio::buffer(parts[1], slot.bytes - of_head)};
+    // Left to itself, Asio writes 64 KiB at a time.
+    const auto all_at_once = [](const std::error_code& failed, std::size_t /*written*/) {
+      return failed ? 0 : SIZE_MAX;
+    };
+    bytes_sent_ += co_await asio::async_write(socket_, burst, all_at_once,
+                                              asio::redirect_error(asio::use_awaitable, error));
+    last_written_ = monotonic_now();
+    parts[0] += of_head;
+    parts[1] += slot.bytes - of_head;
+    left -= slot.bytes;
+  }
+  co_return error;
 }
 
 asio::awaitable<void> Connection::watch(Self /*self*/) {
@@ -164,9 +201,10 @@ asio::awaitable<void> Connection::watch(Self /*self*/) {
       // Both sides may show this reason, so it reads the same from either.
       lose(fmt::format("nothing {} the coordinator for {}",
                        side_ == Side::coordinator ? "reached" : "came from",
-                       format_duration(timeout_)));
-    } else if (established_ && now - last_written_ >= period && queued_bytes_ == 0) {
-      send(encode_message(Heartbeat{}));
+                       format_duration(timeout_)),
+           Loss::silent);
+    } else if (established_ && now - last_written_ >= period && !writing_ && queue_.empty()) {
+      send(Heartbeat{});
     }
     if (!socket_.is_open()) break;
     co_await sleep_until(watchdog_, closing_ ? last_written_ + kLinger : now + period / 2);

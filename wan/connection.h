@@ -9,18 +9,21 @@
 #include <string>
 
 #include "proto/frame.h"
+#include "wan/backlog.h"
 #include "wan/socket.h"
 
 namespace farsync {
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
+  enum class Loss { closed, silent, garbled };
+
   struct Handlers {
     // If it throws, the connection ends as it does on a bad frame.
     std::function<void(Message)> on_message;
 
     // Called once at most, and never after `close`.
-    std::function<void(const std::string& reason)> on_lost;
+    std::function<void(const std::string& reason, Loss)> on_lost;
   };
 
   enum class Side { coordinator, peer };
@@ -32,14 +35,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void start(Handlers handlers, std::function<void()> on_gone = {});
   void establish(Seconds timeout);
 
-  void send(Frame frame);
+  // These go ahead of the backlog.
+  void send(const Message& message);
+  void send(std::shared_ptr<const Frame> frame);
 
-  // Sends what is queued, and gives the other side a few seconds to read it. After a Failure
-  // nothing else matters, so that goes ahead of the queue.
+  // It sends from the backlog whenever it has nothing else. `wake` says whether it was idle.
+  void serve(std::shared_ptr<Backlog> backlog) { backlog_ = std::move(backlog); }
+  bool wake() { return writer_bell_.cancel() > 0; }
+
+  // Sends what is queued, and gives the other side a few seconds to read it. After a Failure or a
+  // Halt nothing else matters, so that goes ahead of the queue.
   void close(const std::optional<Message>& last_words = std::nullopt);
 
+  bool is_established() const { return established_; }
   bool is_open() const { return !closing_; }
-  std::size_t queued_bytes() const { return queued_bytes_; }
   std::uint64_t bytes_sent() const { return bytes_sent_; }
   std::uint64_t bytes_received() const { return bytes_received_; }
 
@@ -51,12 +60,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::awaitable<void> read_exactly(std::span<std::byte> bytes, std::size_t done,
                                      std::size_t whole);
   asio::awaitable<void> write_frames(Self self);
+  asio::awaitable<std::error_code> write(const Frame& frame);
   asio::awaitable<void> watch(Self self);
-  void lose(const std::string& reason);
+  void lose(const std::string& reason, Loss loss);
   void abort();
+  bool has_work() const { return !queue_.empty() || (backlog_ && !backlog_->empty()); }
 
   Socket socket_;
-  asio::steady_timer writer_bell_, watchdog_;
+  asio::steady_timer writer_bell_, pacer_, watchdog_;
   Handlers handlers_;
   std::function<void()> on_gone_;
 
@@ -66,8 +77,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::error_code read_ended_;
   Time last_read_ = monotonic_now(), last_written_ = last_read_;
 
-  std::deque<Frame> queue_;
-  std::size_t queued_bytes_ = 0;
+  std::deque<std::shared_ptr<const Frame>> queue_;
+  std::shared_ptr<Backlog> backlog_;
+  bool writing_ = false;
   std::uint64_t bytes_sent_ = 0, bytes_received_ = 0;
 };
 

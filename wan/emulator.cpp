@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <deque>
-#include <limits>
 #include <vector>
 
+#include "core/random.h"
 #include "wan/socket.h"
 
 #include <asio/co_spawn.hpp>
+#include <asio/post.hpp>
 #include <asio/write.hpp>
 
 namespace farsync {
@@ -26,29 +27,41 @@ constexpr std::size_t kMaxOverdueBytes = 16 << 20;
 // One direction of the link.
 class Line {
  public:
-  explicit Line(const Link& link)
-      : delay_(link.rtt.value_or(Seconds{}) / 2),
-        bytes_per_second_(link.bits_per_second.value_or(std::numeric_limits<double>::infinity()) /
-                          8) {}
+  struct Turn {
+    Time departure, arrival;  // Of the last of the bytes.
+  };
 
-  Seconds delay() const { return delay_; }
-
-  std::size_t burst_bytes() const {
-    return static_cast<std::size_t>(
-        std::clamp(bytes_per_second_ * kBurst.count(), kSmallestBurstBytes, kLargestBurstBytes));
+  Line(Link link, std::uint64_t seed) : link_(std::move(link)), random_(seed) {
+    std::swap(script_, link_.events);
   }
 
-  // Takes the next turn on the line, and says when the last of the bytes has left.
-  Time occupy(std::size_t bytes) {
-    busy_until_ = std::max(busy_until_, monotonic_now()) +
-                  Seconds{static_cast<double>(bytes) / bytes_per_second_};
-    return busy_until_;
+  void start_script() {
+    if (script_.empty()) return;
+    std::swap(script_, link_.events);
+    origin_ = monotonic_now();
+  }
+
+  std::size_t burst_bytes() const {
+    const double bits_per_second = state_at(link_, monotonic_now() - origin_).bits_per_second;
+    return static_cast<std::size_t>(
+        std::clamp(bits_per_second / 8 * kBurst.count(), kSmallestBurstBytes, kLargestBurstBytes));
+  }
+
+  // Takes the next turn on the line.
+  Turn occupy(std::size_t bytes) {
+    const Seconds left = departure(link_, std::max(busy_until_, monotonic_now()) - origin_,
+                                   static_cast<double>(bytes),
+                                   [](const LinkState& state) { return state.bits_per_second; });
+    busy_until_ = origin_ + left;
+    const Seconds jitter = link_.jitter.value_or(Seconds{}) * random_.uniform();
+    return {busy_until_, busy_until_ + (state_at(link_, left).rtt + jitter) / 2};
   }
 
  private:
-  const Seconds delay_;
-  const double bytes_per_second_;
-  Time busy_until_;
+  Link link_;
+  std::vector<LinkEvent> script_;  // The link's events, until they start.
+  Random random_;
+  Time origin_, busy_until_;
 };
 
 // One direction of one connection.
@@ -75,17 +88,18 @@ class Pump {
   };
 
   asio::awaitable<void> read(std::shared_ptr<Pump> /*self*/) {
-    std::vector<char> buffer(line_.burst_bytes());
+    std::vector<char> buffer(static_cast<std::size_t>(kLargestBurstBytes));
     for (std::error_code ended; !ended;) {
-      const std::size_t count = co_await from_->async_read_some(
-          asio::buffer(buffer), asio::redirect_error(asio::use_awaitable, ended));
-      const Time departure = line_.occupy(count);
+      const std::size_t count =
+          co_await from_->async_read_some(asio::buffer(buffer, line_.burst_bytes()),
+                                          asio::redirect_error(asio::use_awaitable, ended));
+      const Line::Turn turn = line_.occupy(count);
       if (in_flight_.empty()) writer_timer_.cancel();
-      in_flight_.push_back({departure + line_.delay(), {buffer.begin(), buffer.begin() + count}});
+      in_flight_.push_back({turn.arrival, {buffer.begin(), buffer.begin() + count}});
       bytes_in_flight_ += count;
 
-      if (departure - kReadAhead > monotonic_now()) {
-        co_await sleep_until(reader_timer_, departure - kReadAhead);
+      if (turn.departure - kReadAhead > monotonic_now()) {
+        co_await sleep_until(reader_timer_, turn.departure - kReadAhead);
       }
       while (backed_up()) co_await sleep_until(reader_timer_, monotonic_now() + kBurst);
     }
@@ -126,8 +140,8 @@ class EmulatedLink::State {
       : acceptor_(listen_on(loop.context(), {"127.0.0.1", 0}, /*insecure=*/false)),
         near_end_(to_endpoint(acceptor_.local_endpoint())),
         far_end_(asio::ip::make_address(far_end.host), far_end.port),
-        up_(link),
-        down_(link) {
+        up_(link, 0),
+        down_(link, 1) {
     const auto on_socket = [this](Socket near) {
       asio::co_spawn(acceptor_.get_executor(), relay(std::make_shared<Socket>(std::move(near))),
                      rethrow);
@@ -136,6 +150,13 @@ class EmulatedLink::State {
   }
 
   const Endpoint& near_end() const { return near_end_; }
+
+  void start_script() {
+    asio::post(acceptor_.get_executor(), [this] {
+      up_.start_script();
+      down_.start_script();
+    });
+  }
 
  private:
   asio::awaitable<void> relay(std::shared_ptr<Socket> near) {
@@ -160,5 +181,6 @@ EmulatedLink::EmulatedLink(EventLoop& loop, const Link& link, const Endpoint& fa
 EmulatedLink::~EmulatedLink() = default;
 
 Endpoint EmulatedLink::near_end() const { return state_->near_end(); }
+void EmulatedLink::start_script() { state_->start_script(); }
 
 }  // namespace farsync

@@ -1,7 +1,8 @@
 // An emulated long link: a relay on loopback that delays bytes, and lets them through at a set
 // rate. All the connections through one relay share its link, each way.
 //
-// It relays streams and not packets, so TCP's own windows and slow start do not show in it.
+// It relays streams and not packets, so loss, TCP's windows and slow start do not show in it, and
+// an outage holds bytes back, as TCP would, instead of dropping them.
 #pragma once
 
 #include <memory>
@@ -20,6 +21,9 @@ class EmulatedLink {
 
   // Where to connect in order to reach the far end over this link.
   Endpoint near_end() const;
+
+  // The link's events count from the first call of this. Any thread may call it.
+  void start_script();
 
  private:
   class State;

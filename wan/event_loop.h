@@ -8,7 +8,7 @@
 #include "core/time.h"
 
 namespace asio {
-class io_context;
+class io_context;  // NOLINT(readability-identifier-naming)
 }
 
 namespace farsync {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "store/replay.h"
+#include "store/inspect.h"
 #include "store/run_directory.h"
 #include "wan/client.h"
 
@@ -10,11 +10,6 @@ namespace farsync {
 namespace {
 
 constexpr Seconds kAnswerTimeout{10};
-
-bool is_address(const std::string& target) {
-  std::error_code ignored;
-  return target.find(':') != std::string::npos && !std::filesystem::exists(target, ignored);
-}
 
 // Sends a request, and passes on the answers until `take` says that it has them all.
 void ask(const std::string& address, const Message& request,
@@ -80,23 +75,25 @@ Snapshot ask_for_snapshot(const std::string& address) {
 
 }  // namespace
 
+bool is_address(const std::string& target) {
+  std::error_code ignored;
+  return target.find(':') != std::string::npos && !std::filesystem::exists(target, ignored);
+}
+
 Status fetch_status(const std::string& target) {
   if (is_address(target)) return ask_for_status(target);
 
   const bool running = live_address(target).has_value();
   Status status = read_status(*open_run(target));
-  if (!running && status.state != RunState::finished && status.state != RunState::failed) {
+  if (!running && (status.state == RunState::joining || status.state == RunState::running)) {
     status.state = RunState::failed;
     status.reason = "the coordinator is gone, and left no word of why";
-    for (RegionStatus& region : status.regions) {
-      if (region.state != RegionState::absent) region.state = RegionState::dropped;
-    }
   }
   return status;
 }
 
 Snapshot fetch_snapshot(const std::string& target, std::optional<Step> step) {
-  if (!is_address(target)) return replay(*open_run(target), step);
+  if (!is_address(target)) return read_model(*open_run(target), step);
   if (step) refuse("a coordinator serves only its newest anchor: for a step, give the directory");
   return ask_for_snapshot(target);
 }

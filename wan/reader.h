@@ -9,6 +9,9 @@
 
 namespace farsync {
 
+// Whether a target is HOST:PORT, and not a directory.
+bool is_address(const std::string& target);
+
 // `target` is a run's directory, or HOST:PORT. Both calls block.
 Status fetch_status(const std::string& target);
 

@@ -5,13 +5,13 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "core/link.h"
 #include "wan/streams.h"
 
 namespace farsync {
 namespace {
 
 constexpr Seconds kHelloTimeout{10};
-constexpr std::size_t kMaxStreams = 64;
 
 }  // namespace
 
@@ -32,7 +32,26 @@ class Server::State {
 
   void send(PeerId peer, const Message& message) {
     const auto found = peers_.find(peer);
-    if (found != peers_.end()) found->second.streams.send(message);
+    if (found == peers_.end()) return;
+    if (const auto* roster = std::get_if<Roster>(&message)) {
+      found->second.streams.send(frame_of(*roster));
+    } else {
+      found->second.streams.send(message);
+    }
+  }
+
+  void limit(PeerId peer, double bits_per_second) {
+    const auto found = peers_.find(peer);
+    if (found == peers_.end()) return;
+    found->second.streams.backlog().limit(bits_per_second);
+    found->second.streams.send(Heartbeat{.cap = bits_per_second});
+  }
+
+  void when_sent(PeerId peer, Task task) {
+    const auto found = peers_.find(peer);
+    if (found == peers_.end()) return;
+    found->second.streams.backlog().when_empty(
+        [this, task = std::move(task)] { loop_.post(task); });
   }
 
   void close(PeerId peer, const std::optional<Message>& last_words) {
@@ -79,6 +98,14 @@ class Server::State {
     traffic.down += connection.bytes_sent();
   }
 
+  // All the ranks of a region get the same one, in a row.
+  std::shared_ptr<const Frame> frame_of(const Roster& roster) {
+    if (&roster.addresses.list() != &last_roster_.addresses.list()) {
+      roster_frame_ = std::make_shared<const Frame>(encode_message(last_roster_ = roster));
+    }
+    return roster_frame_;
+  }
+
   void accept(Socket socket) {
     std::error_code ignored;
     const Endpoint from = to_endpoint(socket.remote_endpoint(ignored));
@@ -88,7 +115,9 @@ class Server::State {
     streams_[connection] = {from};
     connection->start(
         {[this, connection](Message message) { receive(*connection, std::move(message)); },
-         [this, connection](const std::string& reason) { lose(*connection, reason); }},
+         [this, connection](const std::string& reason, Connection::Loss loss) {
+           lose(*connection, reason, loss == Connection::Loss::silent);
+         }},
         [this, connection] { forget(*connection); });
   }
 
@@ -98,6 +127,9 @@ class Server::State {
       const auto* hello = std::get_if<Hello>(&message);
       if (hello == nullptr) fail("a connection must open with a Hello");
       stream.peer = greet(connection, *hello);
+    } else if (const auto* failure = std::get_if<Failure>(&message);
+               failure && failure->transient) {
+      lose(connection, failure->reason, false);
     } else if (!std::holds_alternative<Heartbeat>(message)) {
       handlers_.on_message(*stream.peer, std::move(message));
     }
@@ -110,15 +142,15 @@ class Server::State {
     if (session.streams.size() == kMaxStreams) fail("a peer may have {} streams", kMaxStreams);
     session.streams.add(connection.shared_from_this());
     connection.establish(timeout_);
-    connection.send(encode_message(Heartbeat{timeout_}));
-    return {id, hello.role, hello.role == Role::reader ? "" : hello.region};
+    connection.send(Heartbeat{timeout_});
+    return {id, hello.role, hello.role >= Role::reader ? "" : hello.region};
   }
 
-  void lose(Connection& connection, const std::string& reason) {
+  void lose(Connection& connection, const std::string& reason, bool silent) {
     const Stream& stream = streams_.at(&connection);
     if (stream.peer) {
-      close(stream.peer->id, Failure{reason});
-      handlers_.on_lost(*stream.peer, reason);
+      close(stream.peer->id, Failure{reason, true});
+      handlers_.on_lost(*stream.peer, reason, silent);
     } else if (connection.bytes_received() > 0) {
       handlers_.on_stray(stream.from, reason);
     }
@@ -143,6 +175,8 @@ class Server::State {
   std::map<Key, PeerId> ids_;
   std::uint64_t last_id_ = 0;
   std::map<std::string, Traffic> past_traffic_;
+  Roster last_roster_;
+  std::shared_ptr<const Frame> roster_frame_;
   Task when_empty_;
 };
 
@@ -153,6 +187,8 @@ Server::~Server() = default;
 
 Endpoint Server::endpoint() const { return state_->endpoint(); }
 void Server::send(PeerId peer, const Message& message) { state_->send(peer, message); }
+void Server::limit(PeerId peer, double bits_per_second) { state_->limit(peer, bits_per_second); }
+void Server::when_sent(PeerId peer, Task task) { state_->when_sent(peer, std::move(task)); }
 
 void Server::close(PeerId peer, const std::optional<Message>& last_words) {
   state_->close(peer, last_words);

@@ -23,7 +23,7 @@ class Server {
 
   struct Handlers {
     std::function<void(const Peer&, Message)> on_message;
-    std::function<void(const Peer&, const std::string& reason)> on_lost;
+    std::function<void(const Peer&, const std::string& reason, bool silent)> on_lost;
 
     // A connection ended that sent something, but never said who it was.
     std::function<void(const Endpoint& from, const std::string& reason)> on_stray;
@@ -34,9 +34,15 @@ class Server {
 
   Endpoint endpoint() const;
 
-  // Both do nothing for a peer that is gone.
+  // These four do nothing for a peer that is gone.
   void send(PeerId peer, const Message& message);
   void close(PeerId peer, const std::optional<Message>& last_words);
+
+  // Holds the peer's chunks to this rate, in each direction.
+  void limit(PeerId peer, double bits_per_second);
+
+  // Calls `task` once no chunk for the peer is waiting for a stream.
+  void when_sent(PeerId peer, Task task);
 
   // Stops listening, closes every peer, and calls `done` once all that was sent has left.
   void shut_down(const std::optional<Message>& last_words, Task done);

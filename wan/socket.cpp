@@ -48,6 +48,11 @@ void tune(Socket& socket) {
   ::fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
   socket.set_option(asio::ip::tcp::no_delay(true), ignored);
 
+  // What the kernel has not sent yet is better left in the backlog, for any stream to take.
+  constexpr int kUnsentBytes = 256 << 10;
+  ::setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentBytes,
+               sizeof kUnsentBytes);
+
   // A link is idle between rounds, and under CUBIC each round would start slow again. Where the
   // kernel has no BBR the default stays. Buffer sizes are left alone: setting one ends autotuning.
   if (!socket.remote_endpoint(ignored).address().is_loopback()) {

@@ -2,7 +2,6 @@
 // each round trip, so chunks are striped over several. All else keeps its order on the first.
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -12,13 +11,22 @@ namespace farsync {
 
 class Streams {
  public:
-  void add(std::shared_ptr<Connection> stream) { streams_.push_back(std::move(stream)); }
+  void add(std::shared_ptr<Connection> stream) {
+    stream->serve(backlog_);
+    streams_.push_back(std::move(stream));
+  }
   std::size_t size() const { return streams_.size(); }
+  Backlog& backlog() { return *backlog_; }
 
+  void send(std::shared_ptr<const Frame> frame) { streams_.front()->send(std::move(frame)); }
+
+  // Idle streams take turns, so that each keeps its measure of the link.
   void send(const Message& message) {
-    Frame frame = encode_message(message);
-    Connection& stream = frame.payload.empty() ? *streams_.front() : least_busy();
-    stream.send(std::move(frame));
+    if (payload_of(message).empty()) return streams_.front()->send(message);
+    backlog_->add(message);
+    for (std::size_t i = 0; i < size(); ++i) {
+      if (streams_[turn_++ % size()]->wake()) return;
+    }
   }
 
   // Whichever stream the other side sees closing first, it has heard why.
@@ -30,17 +38,6 @@ class Streams {
   std::uint64_t bytes_received() const { return total(&Connection::bytes_received); }
 
  private:
-  // Kernel buffers hide a backlog, so among streams that look alike it takes turns.
-  Connection& least_busy() {
-    const std::size_t first = turn_++;
-    Connection* best = streams_[first % size()].get();
-    for (std::size_t i = 1; i < size(); ++i) {
-      Connection* other = streams_[(first + i) % size()].get();
-      if (other->queued_bytes() < best->queued_bytes()) best = other;
-    }
-    return *best;
-  }
-
   std::uint64_t total(std::uint64_t (Connection::*count)() const) const {
     std::uint64_t bytes = 0;
     for (const auto& stream : streams_) bytes += (*stream.*count)();
@@ -48,6 +45,7 @@ class Streams {
   }
 
   std::vector<std::shared_ptr<Connection>> streams_;
+  std::shared_ptr<Backlog> backlog_ = std::make_shared<Backlog>();
   std::size_t turn_ = 0;
 };
 

@@ -1,18 +1,23 @@
 #include "cli/bench/codec.h"
 
 #include <hwy/aligned_allocator.h>
+#include <hwy/highway.h>
 
 #include <algorithm>
+#include <cmath>
 #include <ctime>
+#include <numeric>
 #include <span>
 
 #include "cli/bench/read_only.h"
 #include "compression/codec.h"
+#include "compression/codes.h"
 #include "compression/kernels.h"
 #include "core/error.h"
 #include "core/layout.h"
 #include "core/random.h"
 #include "core/time.h"
+#include "core/words.h"
 
 namespace farsync::bench {
 namespace {
@@ -21,6 +26,9 @@ namespace {
 // offers and the read-only loop take several turns in each repetition.
 constexpr int kRepetitions = 3;
 constexpr int kOfferTurns = 8;
+
+constexpr double kOtherBudgets[] = {kMinBits, 0.5, 2, kMaxBits};
+constexpr Rate kMainRate{.density = 1.0 / 32};  // SparseLoCo's, which `topk` is compared at.
 
 // Unlike the wall clock, this stands still while another process has the core.
 Seconds thread_time() {
@@ -33,6 +41,14 @@ Seconds time_of(const auto& action) {
   const Seconds start = thread_time();
   action();
   return thread_time() - start;
+}
+
+// What symbols that occur so often would take at the least, each coded by itself.
+double entropy_bits(std::span<const double> counts) {
+  const double total = std::reduce(counts.begin(), counts.end());
+  double bits = 0;
+  for (const double count : counts) bits += count > 0 ? count * std::log2(total / count) : 0;
+  return bits;
 }
 
 // Aligned as a framework's tensors are, and touched, so that no pass pays for page faults.
@@ -72,15 +88,21 @@ class Model {
     return time_of([&] { read_only(weights_.all(), anchor_.all(), prefetch_distance); });
   }
 
-  Seconds offer(Codec codec) const {
+  Seconds offer(Codec codec, const Rate& rate) const {
+    const auto feedback = static_cast<float>(default_feedback(codec));
+    const std::span<float> none;
     std::vector<OfferTask> tasks;
+    tasks.reserve(chunks_.size());
     for (const Extent& chunk : chunks_) {
       tasks.push_back({.codec = codec,
                        .weights = chunk.weights(weights_),
                        .anchor = chunk.values(anchor_),
-                       .codes = chunk.codes(codec, offers_)});
+                       .residual = feedback > 0 ? chunk.values(residual_) : none,
+                       .next_residual = feedback > 0 ? chunk.values(next_residual_) : none,
+                       .codes = chunk.codes(codec, offers_),
+                       .rate = rate});
     }
-    return time_of([&] { kernels_.offer(tasks, 0).wait(); });
+    return time_of([&] { kernels_.offer(tasks, feedback).wait(); });
   }
 
   struct Packing {
@@ -99,7 +121,22 @@ class Model {
     return total;
   }
 
-  Seconds merge(Codec codec) const {
+  double entropy_of_offers(Codec codec) const {
+    double bits = 0;
+    for (const Extent& chunk : chunks_) {
+      const Codes codes(codec, chunk.codes(codec, offers_));
+      std::vector<double> levels(1 << 8), scales(1 << 16);
+      for (std::int64_t block = 0; block < chunk.blocks; ++block) {
+        ++scales[codes.scale(block)];
+        for (int i = 0; i < kBlockValues; ++i)
+          ++levels[load_at<std::uint8_t>(codes.values(block), i)];
+      }
+      bits += entropy_bits(levels) + entropy_bits(scales);
+    }
+    return bits;
+  }
+
+  Seconds merge(Codec codec, const Rate& rate) const {
     const OuterSettings outer;
     return time_of([&] {
       for (std::size_t i = 0; i < chunks_.size(); ++i) {
@@ -116,7 +153,8 @@ class Model {
                         .momentum = chunk.values(momentum_),
                         .anchor = chunk.values(moving_anchor_),
                         .first_block = chunk.first,
-                        .update = chunk.codes(codec, updates_)});
+                        .update = chunk.codes(codec, updates_),
+                        .rate = rate});
       }
     });
   }
@@ -124,6 +162,7 @@ class Model {
   Seconds adopt(Codec codec) const {
     std::vector<Digest> digests(chunks_.size());
     std::vector<AdoptTask> tasks;
+    tasks.reserve(chunks_.size());
     for (const Extent& chunk : chunks_) {
       tasks.push_back({.codec = codec,
                        .codes = chunk.codes(codec, updates_),
@@ -156,10 +195,21 @@ class Model {
   std::vector<Extent> chunks_;
   Array<float> weights_{values_}, anchor_{values_};
   Array<float> moving_weights_{values_}, moving_anchor_{values_}, momentum_{values_};
+  Array<float> residual_{values_}, next_residual_{values_};
   Array<std::byte> offers_{values_ * sizeof(float)}, updates_{values_ * sizeof(float)};
 };
 
 }  // namespace
+
+void use_instruction_set(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    names.emplace_back(hwy::TargetName(target));
+    // The better an instruction set is, the lower its bit.
+    if (lowercase(names.back()) == lowercase(name)) return hwy::DisableTargets(target - 1);
+  }
+  refuse("this processor has no instruction set {}: it has {}", in_quotes(name), listed(names));
+}
 
 CodecResults measure_codecs(std::int64_t values) {
   if (values < 1 || values > kMaxCodecValues) {
@@ -168,7 +218,12 @@ CodecResults measure_codecs(std::int64_t values) {
   const Model model(blocks_for(values));
   CodecResults results{.values = blocks_for(values) * kBlockValues,
                        .instruction_set = std::string(instruction_set())};
-  for (const Codec codec : kCodecs) results.codecs.push_back({.codec = codec});
+  for (const Codec codec : kCodecs) results.codecs.push_back({codec, kMainRate});
+  for (const double bits : kOtherBudgets) results.budgets.push_back({Codec::entropy, {bits}});
+  std::vector<CodecResults::Row*> rows;
+  rows.reserve(results.codecs.size());
+  for (CodecResults::Row& row : results.codecs) rows.push_back(&row);
+  for (CodecResults::Row& row : results.budgets) rows.push_back(&row);
 
   const auto count = static_cast<double>(results.values);
   const auto keep_best = [count](double& speed, Seconds time) {
@@ -179,15 +234,20 @@ CodecResults measure_codecs(std::int64_t values) {
       for (const int distance : kPrefetchDistances) {
         keep_best(results.read_only, model.read(distance));
       }
-      for (CodecResults::Row& row : results.codecs) keep_best(row.offer, model.offer(row.codec));
+      for (CodecResults::Row& row : results.codecs)
+        keep_best(row.offer, model.offer(row.codec, row.rate));
     }
-    for (CodecResults::Row& row : results.codecs) {
-      keep_best(row.offer, model.offer(row.codec));  // Leaves the codes for the passes below.
+    for (CodecResults::Row* const each : rows) {
+      CodecResults::Row& row = *each;
+      keep_best(row.offer,
+                model.offer(row.codec, row.rate));  // Leaves the codes for the passes below.
       const Model::Packing packing = model.pack_and_unpack(row.codec);
       keep_best(row.pack, packing.pack);
       keep_best(row.unpack, packing.unpack);
       row.bits_per_value = 8 * static_cast<double>(packing.bytes) / count;
-      keep_best(row.merge, model.merge(row.codec));
+      if (repetition == 0 && format_of(row.codec).value_bits == 8)
+        row.entropy = model.entropy_of_offers(row.codec) / count;
+      keep_best(row.merge, model.merge(row.codec, row.rate));
       keep_best(row.adopt, model.adopt(row.codec));
     }
   }

@@ -1,12 +1,14 @@
 farsync_library(demo_text text.cpp PRIVATE fmt::fmt)
 
+farsync_library(demo_setup setup.cpp PUBLIC farsync_core PRIVATE farsync_demo_text)
+
 farsync_library(demo_model
   adamw.cpp
   corpus.cpp
   learner.cpp
   result.cpp
   transformer.cpp
-  PRIVATE Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE Eigen3::Eigen farsync_store nlohmann_json::nlohmann_json PkgConfig::xxhash)
 target_compile_definitions(farsync_demo_model PRIVATE
   # Eigen would cut a product into blocks by the size of the caches, and round it accordingly.
   EIGEN_NO_CPUID
@@ -22,9 +24,7 @@ set_source_files_properties(adamw.cpp transformer.cpp PROPERTIES
   COMPILE_OPTIONS "${fast_arithmetic}")
 
 include(default_text.cmake)
-set_source_files_properties(default_text.cpp PROPERTIES
-  COMPILE_DEFINITIONS FARSYNC_DEFAULT_TEXT="${default_text}"
-  OBJECT_DEPENDS ${default_text})
+farsync_embed(default_text.cpp FARSYNC_DEFAULT_TEXT ${default_text})
 
 add_executable(farsync-demo-trainer default_text.cpp main.cpp)
 target_link_libraries(farsync-demo-trainer PRIVATE

@@ -21,6 +21,8 @@ class AdamW {
   void update(std::span<float> weights, std::span<const float> gradients, std::int64_t step,
               double learning_rate);
 
+  std::span<float> moments() { return moments_; }
+
  private:
   AdamWSettings settings_;
   std::vector<float> moments_;  // Its whole state: every first moment, then every second.

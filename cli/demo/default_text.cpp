@@ -1,14 +1,8 @@
 #include "cli/demo/default_text.h"
 
-// default_text.cmake writes the file.
-asm(".pushsection .rodata\n"
-    "farsync_demo_text:\n"
-    ".incbin \"" FARSYNC_DEFAULT_TEXT
-    "\"\n"
-    ".byte 0\n"
-    ".popsection");
+#include "core/embed.h"
 
-extern "C" [[gnu::visibility("hidden")]] const char farsync_demo_text[];
+FARSYNC_EMBED(farsync_demo_text, FARSYNC_DEFAULT_TEXT)  // default_text.cmake writes the file.
 
 namespace farsync::demo {
 

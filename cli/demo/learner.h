@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -21,10 +22,15 @@ class Learner {
   Transformer<float>& model() { return model_; }
 
   // The batch depends on these two numbers alone, so that a step can be repeated.
-  void compute_gradients(std::uint64_t data_seed, std::int64_t step);
+  void compute_gradients(std::uint64_t data_seed, std::int64_t batch);
 
   // Applies the model's gradients, which the caller may have averaged with other ranks'.
   void update(std::int64_t step, std::int64_t total_steps);
+
+  // The optimizer's state, which every rank of a region has alike.
+  void save(const std::filesystem::path& directory);
+  void load(const std::filesystem::path& directory);
+  void reset();
 
   // In nats per byte.
   double held_out_loss();
@@ -37,6 +43,7 @@ class Learner {
   Corpus corpus_;
   Transformer<float> model_;
   AdamW optimizer_;
+  std::int64_t updates_ = 0;  // Since the optimizer was blank.
   Batch batch_;
 };
 

@@ -1,6 +1,9 @@
 #include "cli/demo/result.h"
 
+#include <unistd.h>
+
 #include <cerrno>
+#include <cstdio>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <system_error>
@@ -25,10 +28,14 @@ std::string printable(std::string_view bytes) {
 }
 
 void write_result(const Result& result, const std::filesystem::path& path) {
-  std::ofstream file(path);
+  // Several regions may write it at once. A device, like /dev/null, must not be replaced.
+  const bool in_place = exists(path) && !is_regular_file(path);
+  const std::string draft =
+      in_place ? path.string() : fmt::format("{}.{}", path.string(), ::getpid());
+  std::ofstream file(draft);
   file << nlohmann::json{{"loss", result.loss}, {"sample", result.sample}} << '\n';
   file.close();
-  if (!file) {
+  if (!file || (!in_place && std::rename(draft.c_str(), path.c_str()) != 0)) {
     fail("cannot write the result to `{}`: {}", path.string(),
          std::generic_category().message(errno));
   }

@@ -32,7 +32,9 @@ class Drafter {
 
     for (const Node& node : root.children) {
       if (node.key == "region") {
-        read_regions(node);
+        read_list(node, "name", kMaxRegions, draft_.regions);
+      } else if (node.key == "event") {
+        read_list(node, "kind", kMaxEvents, draft_.events);
       } else if (!names_.is_table(node.key)) {
         read_key(node, "", draft_.tables[""]);
       } else if (node.shape == Shape::table) {
@@ -67,6 +69,7 @@ class Drafter {
              path_of(first, names_.keys_in(first)[0]));
     }
     if (first == "region") return apply_to_regions(path.substr(dot + 1), value);
+    if (first == "event") return apply_to_events(path.substr(dot + 1), value);
     const std::string table = names_.is_table(first) ? first : "";
     const std::string_view key = table.empty() ? path : path.substr(dot + 1);
     check_override(value, table, key);
@@ -106,20 +109,37 @@ class Drafter {
     }
   }
 
-  void read_regions(const Node& list) {
-    const auto is_region = [](const Node& node) { return node.shape == Shape::table; };
-    if (list.shape != Shape::array || !std::ranges::all_of(list.children, is_region)) {
-      refuse(R"({}: start each region with [[region]], in double brackets, and then name = "...")",
-             where(list, "region"));
+  void read_list(const Node& list, std::string_view first_key, std::size_t limit,
+                 std::vector<Section>& sections) const {
+    const std::string& table = list.key;
+    const auto is_table = [](const Node& node) { return node.shape == Shape::table; };
+    if (list.shape != Shape::array || !std::ranges::all_of(list.children, is_table)) {
+      refuse(R"({0}: start each {1} with [[{1}]], in double brackets, and then {2} = "...")",
+             where(list, table), table, first_key);
     }
     for (const Node& node : list.children) {
-      if (draft_.regions.size() == kMaxRegions) {
-        refuse("{}: the file has {} regions, and the limit is {}", where(node, "region"),
-               list.children.size(), kMaxRegions);
+      if (sections.size() == limit) {
+        refuse("{}: the file has {} {}s, and the limit is {}", where(node, table),
+               list.children.size(), table, limit);
       }
-      Section& region = draft_.regions.emplace_back(Section{where(node, "region")});
-      for (const Node& child : node.children) read_key(child, "region", region);
+      Section& section = sections.emplace_back(Section{where(node, table)});
+      for (const Node& child : node.children) read_key(child, table, section);
     }
+  }
+
+  // `path` is INDEX.KEY, where the index after the last adds an event.
+  void apply_to_events(std::string_view path, const Value& value) {
+    const std::size_t dot = path.find('.');
+    const std::string_view key = path.substr(dot + 1);
+    check_override(value, "event", key);
+    std::vector<Section>& events = draft_.events;
+    const std::size_t last = std::min<std::size_t>(events.size(), kMaxEvents - 1);
+    for (std::size_t i = 0; i <= last; ++i) {
+      if (path.substr(0, dot) != std::to_string(i)) continue;
+      if (i == events.size()) events.push_back({fmt::format("--set event.{}", i)});
+      return events[i].set(key, value);
+    }
+    refuse("{}: give the event's index, from 0 to {}, like event.0.{}", value.where, last, key);
   }
 
   // `path` is KEY or env.NAME, after a region's name or index if it is for one region only. A
@@ -133,7 +153,7 @@ class Drafter {
     };
     std::string_view key = take_last();
     const bool after_env = path == "env" || path.ends_with(".env");
-    if (after_env && !(names_.has_key("region", key) && find_region(path) != nullptr)) {
+    if (after_env && (!names_.has_key("region", key) || find_region(path) == nullptr)) {
       value.variable = key;
       key = take_last();
     } else if (key == "env") {

@@ -13,7 +13,7 @@
 namespace farsync::run_file {
 
 struct Section {
-  std::string where;  // "FILE:LINE: region", for a [[region]].
+  std::string where;  // "FILE:LINE: region", for a [[region]] or an [[event]].
   std::map<std::string, std::map<std::string, Value>> values;  // By key, then Value::variable.
 
   const Value* find(const std::string& key) const;
@@ -22,7 +22,7 @@ struct Section {
 
 struct Draft {
   std::map<std::string, Section> tables;  // By Table::name.
-  std::vector<Section> regions;
+  std::vector<Section> regions, events;
 };
 
 Draft draft_of(std::string_view text, std::string_view source,

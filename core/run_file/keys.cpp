@@ -5,7 +5,6 @@
 
 #include "core/error.h"
 #include "core/run_file/kinds.h"
-#include "core/words.h"
 
 namespace farsync::run_file {
 namespace {
@@ -15,6 +14,9 @@ using Json = nlohmann::ordered_json;
 constexpr std::int64_t kVersion = 1;
 constexpr DeviceKind kDevices[] = {DeviceKind::cpu, DeviceKind::h100, DeviceKind::h200,
                                    DeviceKind::cuda};
+constexpr Congestion kCongestions[] = {Congestion::bbr, Congestion::cubic};
+constexpr LinkEvent::Kind kEventKinds[] = {LinkEvent::Kind::spike, LinkEvent::Kind::slow,
+                                           LinkEvent::Kind::outage};
 
 template <class T>
 Json json_of(const T& field) {
@@ -51,9 +53,16 @@ Key key(std::string_view name, std::map<std::string, std::string>& env, Environm
           [&env] { return Environment::write(env); }, [&env] { return Json(env); }};
 }
 
+Key following(Key key, const auto& resolved) {
+  key.json = [resolved] { return json_of(resolved()); };
+  key.follows = true;
+  return key;
+}
+
 constexpr Duration kRoundTrip{Seconds{0}};
 constexpr Duration kStepTime{Seconds{1e-6}};
 constexpr Bandwidth kBandwidth{1e3, 1e15};
+constexpr Share kStepJitter{{0, 1}};
 constexpr Location kLocation{{255}};
 constexpr Steps kInterval{{1, kMaxEvery}};
 
@@ -64,7 +73,12 @@ std::vector<Key> keys_of(SyncSettings& sync) {
       key("overlap", sync.overlap, Steps{{0, kMaxEvery - 1}}),
       key("mix", sync.mix, Number{0, 1}),
       key("codec", sync.codec, Choice<Codec>{kCodecs}),
-      key("feedback", sync.feedback, Number{0, 1}),
+      following(key("codec_down", sync.codec_down, Choice<Codec>{kCodecs}),
+                [&sync] { return sync.update_codec(); }),
+      key("bits", sync.rate.bits, Number{kMinBits, kMaxBits}),
+      key("density", sync.rate.density, Share{{kMinDensity, 1}}),
+      following(key("feedback", sync.feedback, Number{0, 1}),
+                [&sync] { return sync.offer_feedback(); }),
       key("mode", sync.mode, Choice<Mode>{kModes}),
       key("quorum", sync.quorum, Whole{1, kMaxRegions}),
       key("timeout", sync.timeout, Duration{Seconds{1}}),
@@ -75,6 +89,7 @@ std::vector<Key> keys_of(OuterSettings& outer) {
   return {
       key("lr", outer.lr, Number{.min = 0, .max = 100, .excluded = 0}),
       key("momentum", outer.momentum, Number{.min = 0, .max = 1, .excluded = 1}),
+      key("merge", outer.merge, Choice<MergeRule>{kMergeRules}),
   };
 }
 
@@ -82,6 +97,9 @@ std::vector<Key> keys_of(CoordinatorSettings& coordinator) {
   return {
       key("location", coordinator.location, kLocation),
       key("wait", coordinator.wait, Duration{Seconds{1e-3}}),
+      key("bandwidth", coordinator.bits_per_second, kBandwidth),
+      key("disk", coordinator.disk_bits_per_second, DiskSpeed{kBandwidth}),
+      key("cores", coordinator.cores, Whole{1, 65'536}),
   };
 }
 
@@ -93,8 +111,21 @@ std::vector<Key> keys_of(CheckpointSettings& checkpoint) {
   };
 }
 
-std::vector<Key> keys_of(RegionSettings& region) {
+std::vector<Key> keys_of(Link& link) {
   return {
+      key("bandwidth", link.bits_per_second, kBandwidth),
+      key("cap", link.cap, Bandwidth{1e5, 1e15}),
+      key("rtt", link.rtt, kRoundTrip),
+      key("jitter", link.jitter, kRoundTrip),
+      key("loss", link.loss, Share{{0, 0.15}}),  // Beyond this, even BBR collapses.
+      key("window", link.window_bytes, Bytes{1e3, 1e15}),
+      key("congestion", link.congestion, Choice<Congestion>{kCongestions}),
+      key("egress_price", link.usd_per_gib, Price{{0, 1000}}),
+  };
+}
+
+std::vector<Key> keys_of(RegionSettings& region) {
+  std::vector<Key> keys = {
       key("name", region.name, RegionName{{63}}),  // A Kubernetes label holds no more.
       key("location", region.location, kLocation),
       key("device", region.device, Choice<DeviceKind>{kDevices}),
@@ -102,23 +133,39 @@ std::vector<Key> keys_of(RegionSettings& region) {
       key("ranks_per_node", region.ranks_per_node, Whole{1, kMaxRegionRanks}),
       key("env", region.env, Environment{65'536}),
       key("state_dir", region.state_dir, Text{4095}),
-      key("bandwidth", region.link.bits_per_second, kBandwidth),
-      key("rtt", region.link.rtt, kRoundTrip),
-      key("step_time", region.step_time, kStepTime),
   };
-}
-
-std::vector<Key> keys_of(Link& wan) {
-  return {
-      key("bandwidth", wan.bits_per_second, kBandwidth),
-      key("rtt", wan.rtt, kRoundTrip),
-  };
+  for (Key& each : keys_of(region.link)) keys.push_back(std::move(each));
+  keys.push_back(key("step_time", region.step_time, kStepTime));
+  keys.push_back(key("step_jitter", region.step_jitter, kStepJitter));
+  return keys;
 }
 
 std::vector<Key> keys_of(ModelSettings& model) {
   return {
       key("parameters", model.parameters, Count{{1, 1'000'000'000'000'000}}),
       key("step_time", model.step_time, kStepTime),
+      key("step_jitter", model.step_jitter, kStepJitter),
+  };
+}
+
+std::vector<Key> keys_of(FailureSettings& failures) {
+  return {
+      key("rate", failures.rate, FailureRate{{0, 1000}}),
+      key("restart", failures.restart, Duration{Seconds{0}}),
+      key("attempts", failures.attempts, Whole{1, 1'000'000}),
+      key("set_aside", failures.set_aside, Duration{Seconds{0}}),
+  };
+}
+
+std::vector<Key> keys_of(LinkEvent& event) {
+  return {
+      key("kind", event.kind, Choice<LinkEvent::Kind>{kEventKinds}),
+      key("region", event.region, Text{63}),
+      key("at", event.at, Duration{Seconds{0}}),
+      key("duration", event.duration, Duration{Seconds{1e-3}}),
+      key("repeat", event.repeat, Duration{Seconds{1}}),
+      key("rtt", event.rtt, kRoundTrip),
+      key("bandwidth", event.bits_per_second, kBandwidth),
   };
 }
 
@@ -147,13 +194,11 @@ std::vector<Table> tables_of(RunFile& run) {
   }
   tables.push_back({"wan", keys_of(run.wan)});
   tables.push_back({"model", keys_of(run.model)});
+  tables.push_back({"failures", keys_of(run.failures)});
+  for (std::size_t i = 0; i < run.events.size(); ++i) {
+    tables.push_back({"event", keys_of(run.events[i]), i});
+  }
   return tables;
-}
-
-std::optional<std::string> why_unavailable(std::string_view path) {
-  if (path != "sync.bits" && path != "sync.density") return std::nullopt;
-  return fmt::format("no codec takes this key: this version has {}",
-                     listed(Choice<Codec>{kCodecs}.names()));
 }
 
 }  // namespace farsync::run_file

@@ -27,21 +27,20 @@ struct Key {
   std::function<void(const Value&)> read;  // Refuses with the reason alone.
   std::function<std::string()> toml;       // Empty if it is not set.
   std::function<nlohmann::ordered_json()> json;
+  bool follows = false;  // Left unset, it follows other keys, and `json` says to what.
 };
 
 struct Table {
   std::string_view name;  // Empty for the keys at the top of the file.
   std::vector<Key> keys;
-  std::size_t region = 0;  // Which one, if it is a [[region]].
+  std::size_t index = 0;  // Which one, if it is a [[region]] or an [[event]].
 };
 
-// In the order of writing, with a table for each region. The keys refer to `run`'s fields.
+// In the order of writing, with a table for each region and event. The keys refer to `run`'s
+// fields.
 std::vector<Table> tables_of(RunFile& run);
 
 // The key that refuses a file of a newer format.
 Key version_key();
-
-// Why a key of a feature that this version lacks is refused, if `path` is one.
-std::optional<std::string> why_unavailable(std::string_view path);
 
 }  // namespace farsync::run_file

@@ -19,8 +19,11 @@ constexpr std::string_view kSetBySupervisor[] = {
     "FARSYNC_CREDENTIALS", "FARSYNC_INSECURE",     "RANK",
     "WORLD_SIZE",          "LOCAL_RANK",           "LOCAL_WORLD_SIZE",
     "GROUP_RANK",          "MASTER_ADDR",          "MASTER_PORT",
-    "TORCHELASTIC_RUN_ID", "CUDA_VISIBLE_DEVICES",
+    "TORCHELASTIC_RUN_ID", "CUDA_VISIBLE_DEVICES", "FARSYNC_INCARNATION",
 };
+
+// Llama 3 had 419 failures in 54 days on 2,048 nodes (arXiv 2407.21783).
+constexpr double kTypicalFailureRate = 0.004;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -130,6 +133,37 @@ std::string Number::write(double number) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
+double Share::read(const Value& value) const {
+  const std::string_view text = trim(value.text);
+  const bool percent = text.ends_with('%');
+  const double share =
+      percent ? parse_number(text.substr(0, text.size() - 1)) / 100 : number_in(value);
+  if (share < min || share > max) {
+    refuse(R"(must be from {} to {}, which is "{}%", not {})", min, max, 100 * max, text);
+  }
+  return share;
+}
+
+double Price::read(const Value& value) const {
+  std::string_view text = trim(value.text);
+  if (text.starts_with('$')) text.remove_prefix(1);
+  if (lowercase(text).ends_with("/gib")) text.remove_suffix(4);
+  if (!text.empty() && is_letter(text.back())) {
+    refuse(R"({} is not US dollars a GiB: write it like 0.08 or "$0.08/GiB")",
+           in_quotes(value.text));
+  }
+  return Number::read({.text = std::string(text)});
+}
+
+double FailureRate::read(const Value& value) const {
+  if (lowercase(trim(value.text)) == "typical") return kTypicalFailureRate;
+  if (ends_with_letter(value)) {
+    refuse(R"({} is not a rate: write the failures of one node in a day, like 0.004, or "typical")",
+           in_quotes(value.text));
+  }
+  return Number::read(value);
+}
+
 Seconds Duration::read(const Value& value) const {
   const Seconds duration = parse_duration(value.text);
   if (duration < min) {
@@ -166,6 +200,20 @@ double Bandwidth::read(const Value& value) const {
 std::string Bandwidth::write(double bits_per_second) {
   return toml_string(exact_bandwidth(bits_per_second));
 }
+
+std::string DiskSpeed::write(double bits_per_second) {
+  return toml_string(exact_bytes(bits_per_second / 8) + "/s");
+}
+
+double Bytes::read(const Value& value) const {
+  const double bytes = parse_bytes(value.text);
+  if (bytes < min || bytes > max) {
+    refuse("must be from {} to {}, not {}", exact_bytes(min), exact_bytes(max), exact_bytes(bytes));
+  }
+  return bytes;
+}
+
+std::string Bytes::write(double bytes) { return toml_string(exact_bytes(bytes)); }
 
 std::string Text::read(const Value& value) const {
   check_text(value.text, max_bytes);

@@ -13,6 +13,9 @@
 
 namespace farsync::run_file {
 
+// A key knows its kind at compile time, so a kind that refines another just hides its `read`.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
+
 struct Whole {
   std::int64_t min;
   std::int64_t max;
@@ -46,6 +49,21 @@ struct Number {
   static std::string write(double number);
 };
 
+// 0.01, "1%"
+struct Share : Number {
+  double read(const Value& value) const;
+};
+
+// In US dollars a GiB: 0.08, "$0.08", "$0.08/GiB"
+struct Price : Number {
+  double read(const Value& value) const;
+};
+
+// Of one node in a day: 0.004, "typical"
+struct FailureRate : Number {
+  double read(const Value& value) const;
+};
+
 struct Duration {
   Seconds min;
   Seconds read(const Value& value) const;
@@ -64,6 +82,18 @@ struct Bandwidth {
   double max;
   double read(const Value& value) const;
   static std::string write(double bits_per_second);
+};
+
+// A bandwidth that is written in bytes a second.
+struct DiskSpeed : Bandwidth {
+  static std::string write(double bits_per_second);
+};
+
+struct Bytes {
+  double min;
+  double max;
+  double read(const Value& value) const;
+  static std::string write(double bytes);
 };
 
 // One line of UTF-8, not empty.
@@ -104,5 +134,7 @@ struct Choice {
   Enum read(const Value& value) const { return choices[choose(value, names())]; }
   static std::string write(Enum choice) { return Text::write(name_of(choice)); }
 };
+
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace farsync::run_file

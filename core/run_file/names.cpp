@@ -20,13 +20,16 @@ std::string path_of(std::string_view table, std::string_view key) {
   return fmt::format("{}{}{}", table, table.empty() ? "" : ".", key);
 }
 
+bool is_list(std::string_view table) { return table == "region" || table == "event"; }
+
 std::string header_of(std::string_view table) {
-  return table == "region" ? "[[region]]" : fmt::format("[{}]", table);
+  return is_list(table) ? fmt::format("[[{}]]", table) : fmt::format("[{}]", table);
 }
 
 Names::Names() {
   RunFile blank;
   blank.regions.resize(1);
+  blank.events.resize(1);
   for (const Table& table : tables_of(blank)) {
     if (!table.name.empty()) tables_.push_back(table.name);
     for (const Key& key : table.keys) {
@@ -58,7 +61,6 @@ std::string Names::explain_table(std::string_view table) const {
 }
 
 std::string Names::explain_key(std::string_view table, std::string_view key) const {
-  if (const auto why = why_unavailable(path_of(table, key))) return *why;
   const std::string_view likely = likely_key(table, key);
   if (likely.empty()) return list_keys(table);
   if (has_key(table, likely)) return fmt::format("unknown key; did you mean \"{}\"?", likely);

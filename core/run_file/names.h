@@ -10,6 +10,9 @@ namespace farsync::run_file {
 // "sync.every", or "seed" for a key at the top of the file, whose table is "".
 std::string path_of(std::string_view table, std::string_view key);
 
+// Whether a file may have many of this table.
+bool is_list(std::string_view table);
+
 // "[sync]", "[[region]]"
 std::string header_of(std::string_view table);
 

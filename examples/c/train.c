@@ -1,14 +1,50 @@
 /* Fits a linear model by SGD, as one rank of a run. */
+#define _POSIX_C_SOURCE 200809L
 #include <farsync.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { kWeights = 16, kBatch = 8, kSteps = 300 };
 
 static void check(farsync_status status) {
   if (status == FARSYNC_OK) return;
   fprintf(stderr, "%s\n", farsync_last_error());
-  exit(EXIT_FAILURE);
+  exit(status == FARSYNC_STOPPED ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static farsync_agent* agent;
+static farsync_place place = {.struct_size = sizeof place};
+
+/* Plain SGD has no state, so a rank has only its random generator to save, and nothing to reset. */
+static const char* save(void* random, const farsync_state* state) {
+  char name[16];
+  snprintf(name, sizeof name, "%d", place.rank);
+  const int directory = open(state->directory, O_RDONLY);
+  const int file = openat(directory, name, O_WRONLY | O_CREAT, 0666);
+  const int saved = write(file, random, 8) == 8 && fsync(file) == 0 && fsync(directory) == 0;
+  close(file);
+  close(directory);
+  return saved ? NULL : "cannot write the generator";
+}
+
+static const char* load(void* random, const farsync_state* state) {
+  char name[16];
+  if (!state->exact) return NULL; /* It would see the data since that state again. */
+  snprintf(name, sizeof name, "%d", place.rank);
+  const int directory = open(state->directory, O_RDONLY);
+  const int file = openat(directory, name, O_RDONLY);
+  const int loaded = read(file, random, 8) == 8;
+  close(file);
+  close(directory);
+  return loaded ? NULL : "cannot read the generator";
+}
+
+static void drain(int signal) {
+  (void)signal;
+  farsync_drain(agent);
 }
 
 /* In [-1, 1), from Knuth's linear congruential generator. */
@@ -33,8 +69,6 @@ static float backward(const float* weights, float* gradient, uint64_t* random) {
 }
 
 int main(void) {
-  farsync_agent* agent;
-  farsync_place place = {.struct_size = sizeof place};
   uint64_t random;
   check(farsync_open(NULL, &agent));
   check(farsync_get_place(agent, &place));
@@ -50,7 +84,10 @@ int main(void) {
                                  .dimensions = 1,
                                  .shape = shape};
   check(farsync_add_tensor(agent, &tensor));
+  const farsync_hooks hooks = {sizeof hooks, .save = save, .load = load, .context = &random};
+  check(farsync_set_hooks(agent, &hooks));
   check(farsync_join(agent, kSteps));
+  sigaction(SIGTERM, &(struct sigaction){.sa_handler = drain}, NULL);
 
   while (farsync_step(agent) < kSteps) {
     float gradient[kWeights] = {0};

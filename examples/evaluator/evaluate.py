@@ -37,7 +37,7 @@ while True:
         model.load_state_dict(anchor)
         print(f"step {anchor.step}: held-out loss {text.held_out_loss(model):.6f}", flush=True)
         evaluated = anchor.round
-    if status["state"] == "finished":
+    if status["state"] in ("finished", "stopped"):
         break
     if status["state"] == "failed":
         sys.exit(f"the run failed: {status['reason']}")

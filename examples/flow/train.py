@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import os
 from pathlib import Path
 
 import torch
@@ -64,7 +65,7 @@ def sample(model: Denoiser, count: int, steps: int = 32) -> Tensor:
 
 def save_grid(images: Tensor, path: Path) -> None:
     grid = images.view(GRID, GRID, 3, SIZE, SIZE).permute(0, 3, 1, 4, 2).reshape(GRID * SIZE, -1, 3)
-    picture = Image.fromarray((127.5 * (grid.clamp(-1, 1) + 1)).byte().numpy())
+    picture = Image.fromarray((127.5 * (grid.clamp(-1, 1) + 1)).byte().cpu().numpy())
     picture.resize((4 * picture.width, 4 * picture.height), Image.Resampling.NEAREST).save(path)
 
 
@@ -74,23 +75,27 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("samples.png"))
     args = parser.parse_args()
 
+    if torch.cuda.is_available():
+        torch.set_default_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
     torch.manual_seed(0)
     model = Denoiser()
     ema = copy.deepcopy(model).requires_grad_(False)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    sync = farsync.attach(model, optimizer, average={"ema": ema})
+    sync = farsync.attach(model, optimizer, average={"ema": ema}, auto_step=False)
 
-    torch.manual_seed(sync.seed(1337))
+    if not sync.resumed:
+        torch.manual_seed(sync.seed(1337))
     while sync.step < args.steps:
         loss = loss_of(model, rings(64))
         loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
         optimizer.zero_grad()
         # The EMA's memory starts short, so that it soon forgets the random first weights.
-        share = max(0.01, 9 / (9 + sync.step))
+        share = max(0.01, 9 / (10 + sync.step))
         for average, weight in zip(ema.parameters(), model.parameters(), strict=True):
             average.lerp_(weight.detach(), share)
-        sync.report(loss=loss.item())
+        sync.report(loss=loss)
+        sync.advance()  # Only now, so that a stop does not come between the step and the EMA.
     sync.finish()
 
     if sync.is_main:

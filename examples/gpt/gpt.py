@@ -1,5 +1,6 @@
 """A small GPT that reads bytes, and its data. Nothing here knows about farsync."""
 
+import os
 from pathlib import Path
 
 import torch
@@ -10,6 +11,8 @@ CONTEXT = 48
 WIDTH = 64
 HEADS = 4
 LAYERS = 2
+
+DEVICE = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
 
 
 class Block(nn.Module):
@@ -56,8 +59,8 @@ class Text:
         self.held_out = data[-held_out:].unfold(0, CONTEXT + 1, CONTEXT)[:256]
 
     def batch(self, size: int) -> Tensor:
-        return self.training[torch.randint(len(self.training), (size,))].long()
+        return self.training[torch.randint(len(self.training), (size,))].long().to(DEVICE)
 
     @torch.no_grad()
     def held_out_loss(self, model: GPT) -> float:
-        return float(model(self.held_out.long()))
+        return float(model(self.held_out.long().to(model.positions.device)))

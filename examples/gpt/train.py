@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 import farsync
-from gpt import GPT, Text
+from gpt import DEVICE, GPT, Text
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text", type=Path)
@@ -16,13 +16,12 @@ args = parser.parse_args()
 
 torch.manual_seed(0)
 text = Text(args.text)
-model = GPT()
+model = GPT().to(DEVICE)
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
 scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
-sync = farsync.attach(model, optimizer, total_steps=args.steps, state={"scheduler": scheduler})
+sync = farsync.attach(model, optimizer, total_steps=args.steps, state={"lr": scheduler}, seed=1337)
 
-torch.manual_seed(sync.seed(1337))
-for step in range(sync.step, args.steps):
+for step in sync.steps():
     loss = model(text.batch(args.batch))
     loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

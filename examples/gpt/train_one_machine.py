@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from gpt import GPT, Text
+from gpt import DEVICE, GPT, Text
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text", type=Path)
@@ -15,7 +15,7 @@ args = parser.parse_args()
 
 torch.manual_seed(0)
 text = Text(args.text)
-model = GPT()
+model = GPT().to(DEVICE)
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
 scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
 

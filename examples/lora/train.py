@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import torch
 from peft import LoraConfig, get_peft_model
 from transformers import (
     AutoModelForCausalLM,
@@ -42,7 +43,7 @@ def main() -> None:
         model,
         TrainingArguments(
             args.out,
-            use_cpu=True,
+            use_cpu=not torch.cuda.is_available(),
             max_steps=args.steps,
             per_device_train_batch_size=args.batch,
             learning_rate=1e-3,

@@ -7,14 +7,11 @@ import ctypes
 import itertools
 import os
 import sys
-import traceback
 from collections.abc import Callable, Generator
 from types import TracebackType
 
-from farsync import _c
-from farsync._errors import Error
-
-_MAX_REASON = 2000
+from farsync import _c, _hooks, _sigterm
+from farsync._errors import Error, Stopped
 
 
 class _Together:
@@ -41,11 +38,14 @@ class Agent:
         self.alone = not os.environ.get("FARSYNC_COORDINATOR")
         self.joined = self.finished = False
         self.together = _Together(self.fail)
+        self.before_exit: Callable[[], None] = lambda: None
         self._library = _c.library()
         self._process = os.getpid()
         self._handle = ctypes.c_void_p()
-        self._failed = False
+        self._over = False  # It has failed or stopped.
         self._interrupt: BaseException | None = None
+        self._hook_error: Exception | None = None
+        self._sigterm = _sigterm.Drain(self.drain)
         # Each collective in the background, oldest first, with the owner of its memory.
         self._works: collections.deque[tuple[ctypes.c_void_p, object]] = collections.deque()
 
@@ -62,11 +62,25 @@ class Agent:
         """Calls `farsync_FUNCTION` on this agent, and raises what goes wrong."""
         self._check(getattr(self._library, f"farsync_{function}")(self._handle, *arguments))
 
+    def join(self, keeper: _hooks.Keeper, total_steps: int) -> None:
+        self._hooks = _hooks.hooks_of(keeper, self._on_hook_error)
+        self.call("set_hooks", self._hooks)
+        self.call("join", total_steps)
+        if not self.alone:
+            self._sigterm.install()
+
     def advance(self, samples: int) -> int:
         """Returns the run's step."""
-        if status := self._library.farsync_advance(self._handle, samples):
-            self._check(status)
+        self._check(self._library.farsync_advance(self._handle, samples))
         return self.step()
+
+    def drain(self) -> None:
+        self._library.farsync_drain(self._handle)
+
+    def finish(self) -> None:
+        self.call("finish")
+        self.finished = True
+        self._sigterm.remove()
 
     def step(self) -> int:
         return int(self._library.farsync_step(self._handle))
@@ -88,18 +102,32 @@ class Agent:
                 self._check(self._library.farsync_wait(work))
 
     def fail(self, error: BaseException) -> None:
-        """Ends the run, with this as the cause that the other ranks and the user see."""
-        self._failed = True
-        text = "".join(traceback.format_exception_only(error)).strip()
-        reason = (str(error) if isinstance(error, Error) else text)[:_MAX_REASON]
-        self._library.farsync_fail(self._handle, reason.encode(errors="backslashreplace"))
+        """Fails the region, with this as the cause that the other ranks and the user see."""
+        self._end()
+        self._library.farsync_fail(self._handle, _hooks.reason_of(error))
+
+    def _end(self) -> None:
+        self._over = True
+        self._sigterm.remove()
 
     def _check(self, status: int) -> None:
-        if status == _c.Status.OK:
+        cause, self._hook_error = self._hook_error, None
+        if status == _c.Status.OK and self._interrupt is None:
             return
-        self._failed |= status != _c.Status.BAD_INPUT
-        interrupt, self._interrupt = self._interrupt, None
-        raise interrupt or Error(self._library.farsync_last_error().decode(errors="replace"))
+        if status != _c.Status.BAD_INPUT:
+            self._end()
+        if interrupt := self._interrupt:
+            self._interrupt = None
+            raise interrupt
+        reason = self._library.farsync_last_error().decode(errors="replace")
+        raise (Stopped if status == _c.Status.STOPPED else Error)(reason) from cause
+
+    def _on_hook_error(self, error: BaseException) -> None:
+        """The library decides what a hook's failure means, but Ctrl-C and exits end the call."""
+        if isinstance(error, Exception):
+            self._hook_error = error
+        else:
+            self._interrupt = error
 
     def _run_signal_handlers(self) -> Generator[int, None, None]:
         """Resumed by the library while it waits. Yields whether a handler has raised.
@@ -109,7 +137,7 @@ class Agent:
         """
         try:
             for _ in itertools.count():
-                yield ctypes.pythonapi.PyErr_CheckSignals()
+                yield ctypes.pythonapi.PyErr_CheckSignals() or self._interrupt is not None
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -126,12 +154,17 @@ class Agent:
     def _close(self) -> None:
         if os.getpid() != self._process:
             return
-        if self.joined and not self.finished and not self._failed:
+        try:
+            if not self._over:
+                self.before_exit()
+        except (Error, Stopped) as ending:
+            print(f"farsync: {ending}", file=sys.stderr)
+        if self.joined and not self.finished and not self._over:
             error = Error("the script ended without sync.finish(): call it after the last step")
             print(f"farsync: {error}", file=sys.stderr)
             self.fail(error)
         while self._works:
-            with contextlib.suppress(Error):
+            with contextlib.suppress(Error, Stopped):
                 self.wait()
         handle, self._handle = self._handle, ctypes.c_void_p()
         self._library.farsync_close(handle)

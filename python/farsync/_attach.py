@@ -1,25 +1,20 @@
 """`farsync.attach`: it checks a script's arguments, joins the run, and hooks the training loop."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal
 
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
 
-from farsync import _optimizers, _parallel
+from farsync import _generators, _optimizers, _parallel
 from farsync._errors import Error, whole_number
 from farsync._gradients import Averager
 from farsync._inventory import Averaged, Entry, Excluded, take_inventory
 from farsync._place import Place, open_agent
+from farsync._state import State, Stateful
 from farsync._sync import Sync
 from farsync._watch import Watch
-
-
-@runtime_checkable
-class Stateful(Protocol):
-    def state_dict(self) -> Any: ...
-    def load_state_dict(self, state: Any, /) -> Any: ...
 
 
 def attach(
@@ -31,6 +26,7 @@ def attach(
     samples_per_step: int | None = None,
     auto_step: bool = True,
     total_steps: int | None = None,
+    seed: int | None = None,
     state: Mapping[str, Stateful] | None = None,
     rank_state: Mapping[str, Stateful] | None = None,
     average: Mapping[str, Averaged] | None = None,
@@ -50,7 +46,9 @@ def attach(
         samples_per_step: The whole region's batch, which weighs its offers.
         auto_step: If false, `sync.advance()` says when a step is over.
         total_steps: The run finishes inside this step.
-        state: What to save with the region, such as a scheduler. This version saves nothing.
+        seed: Seeds the global random generators with `sync.seed(seed)`, unless the rank resumes.
+        state: What to save with the region beside the optimizers. A scheduler among it is kept at
+            the run's step.
         rank_state: The same, for what each rank has of its own, such as a data loader.
         average: Further tensors to average and export, by the name of their part, such as "ema".
         exclude: Tensors to leave alone: names, patterns, tensors or modules.
@@ -71,8 +69,9 @@ def attach(
         samples_per_step = whole_number("samples_per_step", samples_per_step, 1)
     if total_steps is not None:
         total_steps = whole_number("total_steps", total_steps, 1)
-    _check_stateful("state", state)
-    _check_stateful("rank_state", rank_state)
+    if seed is not None:
+        seed = whole_number("seed", seed, -(2**63), 2**64 - 1)
+    state, rank_state = _stateful("state", state), _stateful("rank_state", rank_state)
     parts = _by_name("average", average)
     averaged = [part for part in parts.values() if isinstance(part, nn.Module)]
 
@@ -95,18 +94,22 @@ def attach(
         )
     descriptions = [entry.describe() for entry in entries]
     watch = Watch(agent, root, averaged, optimizers, entries, given)
+    kept = State(agent, root, entries, optimizers, scaler, state, rank_state)
 
     with agent.together:
         agent.joined = True
         for description in descriptions:
             agent.call("add_tensor", description)
-        agent.call("join", total_steps or 0)
+        agent.join(kept, total_steps or 0)
+    if seed is not None and not kept.resumed:
+        _generators.seed(place.seed(seed))
     watch.start()
     return Sync(
         agent,
         root,
         optimizers,
         watch,
+        kept,
         Averager(agent, place.rank, _with_gradients(entries)) if averages else None,
         auto_step=auto_step,
         scaler=scaler,
@@ -131,13 +134,14 @@ def _by_name(argument: str, value: Mapping[str, Any] | None) -> Mapping[str, Any
     return value
 
 
-def _check_stateful(argument: str, value: Mapping[str, Stateful] | None) -> None:
-    for name, item in _by_name(argument, value).items():
+def _stateful(argument: str, value: Mapping[str, Stateful] | None) -> Mapping[str, Stateful]:
+    for name, item in (items := _by_name(argument, value)).items():
         if not isinstance(item, Stateful):
             raise Error(
                 f"`{argument}[{name!r}]` is a {type(item).__name__}: give an object with "
                 "state_dict() and load_state_dict()"
             )
+    return items
 
 
 def _with_gradients(entries: Sequence[Entry]) -> list[tuple[str, Tensor]]:

@@ -11,9 +11,9 @@ from farsync._errors import Error
 
 SAMPLES_UNKNOWN = -1
 
-Status = enum.IntEnum("Status", "OK FAILED BAD_INPUT INTERRUPTED", start=0)
+Status = enum.IntEnum("Status", "OK FAILED BAD_INPUT INTERRUPTED STOPPED", start=0)
 DType = enum.IntEnum("DType", "F32 BF16 F16 F64 I64 I32 I16 I8 U8 BOOL", start=0)
-Device = enum.IntEnum("Device", "CPU", start=0)
+Device = enum.IntEnum("Device", "CPU CUDA", start=0)
 Kind = enum.IntEnum("Kind", "TRAINED AVERAGED BUFFER FROZEN LOCAL", start=0)
 Reduction = enum.IntEnum("Reduction", "SUM MEAN MIN MAX", start=0)
 
@@ -34,6 +34,7 @@ class Options(_Sized):
         ("rank_count", c_int),
         ("interrupted", Interrupted),
         ("context", c_void_p),
+        ("state_dir", c_char_p),
     )
 
 
@@ -64,6 +65,40 @@ class Tensor(_Sized):
         ("aliases", POINTER(c_char_p)),
         ("device", c_int),
         ("stream", c_void_p),
+        ("device_index", c_int),
+    )
+
+
+class _State(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("directory", c_char_p),
+        ("step", c_int64),
+        ("rank_count", c_int),
+        ("exact", c_int),
+    )
+
+
+class ToSave(_State):
+    pass
+
+
+class ToLoad(_State):
+    pass
+
+
+Save = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object, POINTER(ToSave))
+Load = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object, POINTER(ToLoad))
+Reset = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object)
+
+
+class Hooks(_Sized):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("save", Save),
+        ("load", Load),
+        ("reset", Reset),
+        ("context", ctypes.py_object),
     )
 
 
@@ -87,6 +122,7 @@ class Buffer(ctypes.Structure):
         ("dtype", c_int),
         ("device", c_int),
         ("stream", c_void_p),
+        ("device_index", c_int),
     )
 
 
@@ -101,9 +137,12 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "data_shard": (c_int, c_void_p, c_int, c_int, POINTER(c_int64), POINTER(c_int64)),
     "add_tensor": (c_int, c_void_p, POINTER(Tensor)),
     "move_tensor": (c_int, c_void_p, POINTER(Tensor)),
+    "set_hooks": (c_int, c_void_p, POINTER(Hooks)),
     "join": (c_int, c_void_p, c_int64),
+    "set_stream": (c_int, c_void_p, c_void_p),
     "is_due": (c_int, c_void_p),
     "advance": (c_int, c_void_p, c_int64),
+    "drain": (None, c_void_p),
     "step": (c_int64, c_void_p),
     "report": (c_int, c_void_p, c_char_p, c_double),
     "enter_anchor": (c_int, c_void_p),

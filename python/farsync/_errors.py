@@ -11,9 +11,13 @@ class Error(RuntimeError):
 
 
 class Stopped(SystemExit):
-    """Ends the training loop of a run that was told to stop."""
+    """The run was stopped or the region drained, and all is saved. Uncaught, it exits with 0."""
 
     __module__ = "farsync"
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.code = 0
 
 
 def whole_number(name: str, value: SupportsIndex | float, least: int, most: int = 2**40) -> int:

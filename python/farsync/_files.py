@@ -36,7 +36,9 @@ def program() -> Path:
 
 def _find(name: str) -> Path:
     checkout = _PACKAGE.parents[1]
-    if _PACKAGE.parent.name == "python" and (checkout / "CMakeLists.txt").exists():
+    # The portable check has a checkout's layout, with no sources.
+    marks = (checkout / "CMakeLists.txt", checkout / "portable")
+    if _PACKAGE.parent.name == "python" and any(mark.exists() for mark in marks):
         path, remedy = checkout / "build" / name, f"Build it with `{checkout / 'run'} build`."
     else:
         path, remedy = _PACKAGE / name, "Install the farsync package again."

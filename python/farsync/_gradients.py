@@ -3,6 +3,9 @@
 Every rank must start the same collectives in the same order, whichever parameters its own pass
 reaches. So a pass is always a roll call, every bucket in turn, and then a tally of who had which
 gradient. A bucket starts once it and all before it are full, or when the pass ends.
+
+The roll call and the tally are in host memory, so with gradients on a GPU the host never waits for
+it: their collectives are only ordered with its streams.
 """
 
 import os
@@ -13,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from farsync import _cuda
 from farsync._agent import Agent
 from farsync._c import Reduction
 from farsync._errors import Error
@@ -20,9 +24,10 @@ from farsync._homes import Homes
 from farsync._memory import buffer_of
 from farsync._parallel import never_compiled
 
-# A gradient of this size is worth a collective of its own, which needs no copy.
-_ALONE_BYTES = 256 << 10
-_BUCKET_BYTES = 4 << 20
+# A gradient of this size is worth a collective of its own, which needs no copy. A GPU copies far
+# faster than it starts one.
+_ALONE_BYTES = {"cpu": 256 << 10, "cuda": 8 << 20}
+_BUCKET_BYTES = {"cpu": 4 << 20, "cuda": 24 << 20}
 
 
 class _Bucket:
@@ -61,15 +66,18 @@ class _Bucket:
 
 class Averager:
     def __init__(self, agent: Agent, rank: int, parameters: Sequence[tuple[str, Tensor]]) -> None:
-        """`parameters` are named, and in the same order in every rank."""
+        """`parameters` are named, on one device, and in the same order in every rank."""
         self.enabled = True
         self._agent = agent
         self._rank = rank
-        self._overlaps = _has_spare_core()
+        self._device = parameters[0][1].device if parameters else torch.device("cpu")
+        self._on_gpu = self._device.type == "cuda"
+        self._overlaps = self._on_gpu or _has_spare_core()
         self._names = [name for name, _ in parameters]
         self._parameters = [parameter for _, parameter in parameters]
         self._fill_buckets(range(len(parameters)))
-        large = [(i, p) for i, p in enumerate(self._parameters) if _is_large(p)]
+        # On a GPU, PyTorch's allocator keeps gradients' memory by itself.
+        large = [(i, p) for i, p in enumerate(self._parameters) if _is_large(p) and p.is_cpu]
         self._homes = Homes({i: (p.shape, _gradient_type(p)) for i, p in large})
         self._is_new = False  # Whether the gradient being accumulated is, or adds to an old one.
         self._order_is_known = False
@@ -81,6 +89,7 @@ class Averager:
         self._started = self._unpacked = 0  # Of the buckets.
         self._had = [False] * len(parameters)
         self._again: set[_Bucket] = set()
+        self._streams = _cuda.Streams(self._device)
         self._put_off: list[tuple[Tensor, Reduction]] = []
 
         before = never_compiled(self._before_accumulation)
@@ -142,7 +151,10 @@ class Averager:
         if not self.enabled:
             self._unaveraged = True
             return
+        self._streams.note()
         if not self._arrived:
+            if self._on_gpu:
+                _cuda.check_not_capturing("a backward pass", "wrap the model in DDP")
             roll = self._roll(in_pass=True)
             self._start(roll, Reduction.MAX)
             self._call_when_backward_ends()
@@ -172,6 +184,7 @@ class Averager:
         for index in self._members[self._started]:
             self._had[index] = self._parameters[index].grad is not None
         self._started += 1
+        self._streams.join()
         with torch.no_grad():
             values = bucket.pack()
         self._start(values, Reduction.MEAN)
@@ -184,7 +197,8 @@ class Averager:
 
     @torch.no_grad()
     def _collect(self) -> None:
-        self._agent.wait()
+        self._agent.wait()  # On a GPU, each collective holds up only the stream that started it.
+        self._streams.join()
         put_off, self._put_off = self._put_off, []
         for values, reduction in put_off:
             self._agent.call("all_reduce", buffer_of(values), reduction, None)
@@ -215,6 +229,7 @@ class Averager:
             self._learn_order()
         self._arrived.clear()
         self._again.clear()
+        self._streams.clear()
         self._started = self._unpacked = 0
         self._passes += 1
         self._unaveraged = False
@@ -250,7 +265,7 @@ class Averager:
             size = self._parameters[index].numel() * dtype.itemsize
             group, filled = filling.pop(dtype, ([], 0))
             group.append(index)
-            if filled + size >= _BUCKET_BYTES:
+            if filled + size >= _BUCKET_BYTES[self._device.type]:
                 groups.append(group)
             else:
                 filling[dtype] = group, filled + size
@@ -274,4 +289,5 @@ def _gradient_type(parameter: Tensor) -> torch.dtype:
 
 
 def _is_large(parameter: Tensor) -> bool:
-    return parameter.numel() * _gradient_type(parameter).itemsize >= _ALONE_BYTES
+    size = parameter.numel() * _gradient_type(parameter).itemsize
+    return size >= _ALONE_BYTES[parameter.device.type]

@@ -92,6 +92,16 @@ def take_inventory(
     return [entry for entry in entries if not _memory.obstacle(entry.tensor)]
 
 
+def unlisted_buffers(model: nn.Module) -> dict[str, Tensor]:
+    """The non-persistent ones, which are unknown to the run."""
+    return {
+        _plain_name(model, f"{prefix}.{key}" if prefix else key): tensor
+        for prefix, module in model.named_modules()
+        for key in sorted(module._non_persistent_buffers_set)
+        if (tensor := module._buffers.get(key)) is not None and not _memory.obstacle(tensor)
+    }
+
+
 def _check(entry: Entry) -> None:
     if obstacle := _memory.obstacle(entry.tensor):
         raise Error(f"`{entry.label}` {obstacle}")
@@ -132,7 +142,7 @@ def _leave_copies_of_frozen_alone(entries: list[Entry]) -> None:
         base = frozen.get(entry.names[0])
         if entry.part and entry.kind == Kind.AVERAGED and base is not None:
             alike = type(base) is type(entry.tensor) and base.shape == entry.tensor.shape
-            if alike and torch.equal(base, entry.tensor):
+            if alike and torch.equal(base.to(entry.tensor.device), entry.tensor):
                 entry.kind = Kind.LOCAL
 
 

@@ -16,7 +16,7 @@ from torch.utils.data import (
 )
 
 import farsync
-from farsync import _trainers
+from farsync import _generators, _trainers
 from farsync._shares import OWN_SHARDING, ShareSampler, StreamShare
 
 
@@ -87,7 +87,7 @@ def _shuffling_seed(sampler: Any) -> int:
 
 def _check_same_stream(loader: DataLoader[Any], strategy: Any) -> None:
     """Lightning leaves it to a stream to split itself by rank. Splitting it twice loses data."""
-    _trainers.seed_generators(0)
+    _generators.seed(0)
     first = _values(next(iter(_changed(loader)), None))
     if strategy.reduce_boolean_decision(first != strategy.broadcast(first), all=False):
         raise farsync.Error(

@@ -14,6 +14,7 @@ import farsync
 from farsync import _files
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 
@@ -39,9 +40,13 @@ class Anchor(Mapping[str, "Tensor"]):
 
 
 def load_anchor(
-    run: str | os.PathLike[str], *, part: str | None = None, step: int | None = None
+    run: str | os.PathLike[str],
+    *,
+    part: str | None = None,
+    step: int | None = None,
+    device: str | torch.device = "cpu",
 ) -> Anchor:
-    """The newest anchor of a run, live or ended, on the CPU and ready for `load_state_dict`.
+    """The newest anchor of a run, live or ended, on `device` and ready for `load_state_dict`.
 
     `run` is the run's directory, or its coordinator's HOST:PORT. `part` names a module of
     `average=` to read instead of the model. `step` asks for the last anchor at or before that
@@ -65,4 +70,4 @@ def load_anchor(
         result = json.loads(export.stdout)
         if export.returncode != 0:
             raise farsync.Error(result["error"])
-        return Anchor(load_file(file), result["step"], result["round"])
+        return Anchor(load_file(file, str(device)), result["step"], result["round"])

@@ -1,4 +1,4 @@
-"""A tensor's memory as the C API sees it. Only this file knows about devices and streams."""
+"""A tensor's memory as the C API sees it."""
 
 import ctypes
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
-from farsync import _c
+from farsync import _c, _cuda
 from farsync._errors import Error
 
 SYNCHRONISED_TYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -40,8 +40,8 @@ def obstacle(tensor: Tensor) -> str | None:
         return "is not initialised yet: run one forward pass before attaching"
     if held.is_meta:
         return "is on the meta device: materialise and initialise the model before attaching"
-    if held.device.type != "cpu":
-        return f"is on {held.device}, and this version trains on CPUs only: move it to the CPU"
+    if held.device.type not in ("cpu", "cuda") or (held.is_cuda and torch.version.hip):
+        return f"is on {held.device}, which is no CPU or NVIDIA GPU: move it to one"
     if held.layout != torch.strided or held.is_nested:
         return "is sparse or nested: make it a dense tensor, or name it in `exclude=`"
     if held.dtype not in _TYPES:
@@ -64,7 +64,7 @@ def buffer_of(tensor: Tensor) -> _c.Buffer:
 def describe(tensor: Tensor, names: Sequence[str], part: str, kind: _c.Kind) -> _c.Tensor:
     held = local(tensor)
     offset, shape = _slice_of(tensor, names[0])
-    device, stream = _device_of(held)
+    device, stream, index = _device_of(held)
     return _c.Tensor(
         name=_c.text(names[0]),
         aliases=(ctypes.c_char_p * len(names))(*map(_c.text, names[1:])),
@@ -79,6 +79,7 @@ def describe(tensor: Tensor, names: Sequence[str], part: str, kind: _c.Kind) -> 
         strides=_numbers(held.stride() if held.numel() else [1] * tensor.dim()),
         device=device,
         stream=stream,
+        device_index=index,
     )
 
 
@@ -92,8 +93,10 @@ def sample(tensor: Tensor) -> Tensor:
     return row[:_SAMPLE_VALUES].to("cpu", torch.float64, copy=True).nan_to_num_()
 
 
-def _device_of(_tensor: Tensor) -> tuple[_c.Device, int | None]:
-    return _c.Device.CPU, None
+def _device_of(tensor: Tensor) -> tuple[_c.Device, int | None, int]:
+    if not tensor.is_cuda:
+        return _c.Device.CPU, None, 0
+    return _c.Device.CUDA, _cuda.current_stream(tensor.device), tensor.device.index
 
 
 def _numbers(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:

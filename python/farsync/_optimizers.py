@@ -74,16 +74,16 @@ def was_skipped(optimizer: Optimizer) -> bool:
 
 
 def on_skipped_step(
-    scaler: GradScaler, counting: Optimizer, step: Callable[[], int], skipped: Callable[[], None]
+    scaler: GradScaler, counting: Optimizer, made: Callable[[], int], skipped: Callable[[], None]
 ) -> None:
-    """Calls `skipped` after each `scaler.step(counting)` that leaves `step()` as it was."""
+    """Calls `skipped` after each `scaler.step(counting)` that adds none to the steps `made()`."""
     original = scaler.step
 
     @functools.wraps(original)
     def scaler_step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> float | None:
-        before = step()
+        before = made()
         result = original(optimizer, *args, **kwargs)
-        if step() == before and counting in (optimizer, getattr(optimizer, "optimizer", None)):
+        if made() == before and counting in (optimizer, getattr(optimizer, "optimizer", None)):
             skipped()
         return result
 

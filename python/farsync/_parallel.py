@@ -80,6 +80,12 @@ def _averaged_by_torch(model: nn.Module) -> Iterator[Tensor]:
 
 
 def check_agent_can_average(model: nn.Module) -> None:
+    names = {str(p.device): name for name, p in model.named_parameters() if p.requires_grad}
+    if len(names) > 1:
+        raise Error(
+            " and ".join(f"`{name}` is on {device}" for device, name in names.items())
+            + ", and the agent averages gradients on one device: move the whole model there"
+        )
     for name, parameter in model.named_parameters():
         if parameter.requires_grad and _memory.obstacle(parameter):
             raise Error(

@@ -5,6 +5,7 @@ block, so that a pattern in the data, such as alternating labels, does not becom
 between regions. A share depends on nothing but the region's number and the number of regions.
 """
 
+import itertools
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from typing import Any, cast
@@ -69,12 +70,16 @@ class IndexedShare(Dataset[Any]):
 class ShareSampler(DistributedSampler[int]):
     """One rank's part of the share, as indices into the whole dataset."""
 
+    skip = 0
+    """How many of them the next pass leaves out at its start."""
+
     def __init__(self, whole: Sized, share: Share, **options: Any) -> None:
         self._positions = IndexedShare(range(len(whole)), share)
         super().__init__(self._positions, **options)
 
     def __iter__(self) -> Iterator[int]:
-        return (self._positions[n] for n in super().__iter__())
+        skip, self.skip = self.skip, 0
+        yield from (self._positions[n] for n in itertools.islice(super().__iter__(), skip, None))
 
 
 class StreamShare(IterableDataset[Any]):

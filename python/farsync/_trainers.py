@@ -1,17 +1,16 @@
 """What the integrations with Transformers and Lightning have in common."""
 
 import os
-import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
-import numpy
 import torch
 
 import farsync
-from farsync._attach import Stateful
 from farsync._inventory import Averaged, Excluded
 from farsync._shares import Share
+from farsync._state import Stateful
 
 
 class Options(TypedDict, total=False):
@@ -22,6 +21,14 @@ class Options(TypedDict, total=False):
     state: Mapping[str, Stateful]
     rank_state: Mapping[str, Stateful]
     samples_per_step: int
+
+
+@dataclass
+class Kept:
+    """Two functions as something to save. It is restored as it was, and never advanced."""
+
+    state_dict: Callable[[], Any]
+    load_state_dict: Callable[[Any], Any]
 
 
 class Attachment:
@@ -40,7 +47,20 @@ class Attachment:
         self.sync: farsync.Sync | None = None
         self._options = options
 
-    def _join(self, model: torch.nn.Module, optimizer: Any, total_steps: int | None) -> None:
+    def _join(
+        self,
+        model: torch.nn.Module,
+        optimizer: Any,
+        total_steps: int | None,
+        state: Mapping[str, Any],
+    ) -> farsync.Sync:
+        """`state` is the trainer's own, of which the script may have named some too."""
+        options = self._options.copy()
+        named = options.get("state") or {}
+        if isinstance(named, Mapping):
+            ours = {f"trainer.{name}": item for name, item in state.items() if item is not None}
+            theirs = {k: v for k, v in named.items() if all(v is not o for o in ours.values())}
+            options["state"] = ours | theirs
         # The trainer wraps a region of several ranks in DDP, and says itself when a step is over.
         self.sync = farsync.attach(
             model,
@@ -48,11 +68,14 @@ class Attachment:
             gradients="external",
             auto_step=False,
             total_steps=total_steps,
-            **self._options,
+            **options,
         )
+        return self.sync
 
     def _advance(self, samples: int) -> None:
         assert self.sync is not None
+        for schedule in self.sync._schedules:
+            schedule.end_turn()
         self.sync.advance(samples=self._options.get("samples_per_step") or samples)
 
     def _finish(self) -> None:
@@ -82,12 +105,6 @@ def region_directory(directory: str | os.PathLike[str]) -> str:
     return os.path.join(directory, region)
 
 
-def seed_generators(seed: int) -> None:
-    random.seed(seed)
-    numpy.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
-
-
 def refuse_any(*cases: tuple[object, str]) -> None:
     """Raises the first reason whose condition holds."""
     for condition, reason in cases:
@@ -98,8 +115,8 @@ def refuse_any(*cases: tuple[object, str]) -> None:
 ATTACHED_TWICE = "this trainer is already attached: call attach() once"
 TRAINS_ONCE = "this trainer has trained before, and a run trains once: start a new run"
 NO_RESUMING = (
-    "a trainer's checkpoint holds one region's weights and step, not the run's, so it cannot be "
-    "resumed: load its weights into the model before training, and leave out {}"
+    "a trainer's checkpoint holds one region's weights and step, not the run's: leave out {}. The "
+    "same --dir resumes a run, and a new run can load those weights before training"
 )
 NO_SHARDED_MODELS = (
     "{} is not supported by this integration, which needs the whole model in every rank: use DDP, "

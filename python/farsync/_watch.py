@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from farsync import _memory, _optimizers, _parallel
+from farsync import _cuda, _memory, _optimizers, _parallel
 from farsync._agent import Agent
 from farsync._c import Kind, Reduction
 from farsync._errors import Error
@@ -66,6 +66,7 @@ class Watch:
             if not (entry.is_synchronised or entry.part or entry.tensor.requires_grad)
         }
         self._addresses = {e: _address(e.tensor) for e in entries if e.is_synchronised}
+        self._gpu = next((each.device for each in map(_held, entries) if each.is_cuda), None)
         self._forms = {entry: _form(entry.tensor) for entry in self._addresses}
         # Holding the tensors keeps their ids from being used again.
         self._known = {id(each): each for each in (*model.parameters(), *model.buffers())}
@@ -90,6 +91,10 @@ class Watch:
     def after_step(self) -> None:
         """Cheap enough for every step."""
         self._untouched = False
+        if self._gpu is not None:
+            _cuda.check_not_capturing(
+                "the step", "attach with auto_step=False, and call sync.advance() after each replay"
+            )
         if any(map(_requires_grad, self._without_gradients.values())):
             name = next(name for name, t in self._without_gradients.items() if t.requires_grad)
             raise Error(
@@ -119,8 +124,10 @@ class Watch:
         torch.clear_autocast_cache()
 
     def follow(self) -> None:
-        """Gives the library the address of every tensor that has moved."""
+        """Gives the library the address of every tensor that has moved, and the current stream."""
         self.drop_copies()
+        if self._gpu is not None:
+            self._agent.call("set_stream", _cuda.current_stream(self._gpu))
         moved = False
         for entry, address in self._addresses.items():
             entry.tensor = self._current(entry)
@@ -208,6 +215,10 @@ class Watch:
                 "not step with the same gradients: call the DDP wrapper and not the model inside "
                 'it, or give gradients="agent"'
             )
+
+
+def _held(entry: Entry) -> Tensor:
+    return _memory.local(entry.tensor)
 
 
 def _address(tensor: Tensor) -> tuple[int, tuple[int, ...], int]:

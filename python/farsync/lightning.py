@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import importlib
 import os
+import signal
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 import torch
 
 import farsync
-from farsync import _trainers
+from farsync import _generators, _trainers
 from farsync._lightning_loaders import batch_size, region_loader
-from farsync._trainers import Attachment, Options, refuse_any
+from farsync._lightning_progress import Progress
+from farsync._trainers import Attachment, Kept, Options, refuse_any
 
 if TYPE_CHECKING:
     import lightning.pytorch
@@ -128,7 +130,8 @@ class _Hooks(Attachment):
         self._trainer = trainer
         self._pl = _package_of(trainer)
         self._shard_data = shard_data
-        self._seed: int | None = None
+        self._base_seed: int | None = None
+        self._progress = Progress(trainer)
         self._moved: list[object] = []  # The checkpoint callbacks that write to the region's place.
         self._anchor_files: set[str] = set()
         self._counted = 0  # The trainer's global_step at the last advance.
@@ -157,14 +160,13 @@ class _Hooks(Attachment):
     def _prepare(self, loader: object) -> object:
         # Generators are seeded this late so that a random_split() in `setup` or
         # `train_dataloader` is the same everywhere, and this early for the loader's workers.
-        first = self._seed is None
-        if self._seed is None:
-            self._seed = farsync.place().seed(torch.initial_seed())
+        base_seed = torch.initial_seed()
         if self._shard_data:
             with self._pl.utilities.seed.isolate_rng():
                 loader = region_loader(loader, self._trainer.strategy)
-        if first:
-            _trainers.seed_generators(self._seed)
+        if self._base_seed is None:
+            self._base_seed = base_seed
+            _generators.seed(farsync.place().seed(base_seed))
         return loader
 
     def _checkpointers(self) -> list[Any]:
@@ -189,7 +191,35 @@ class _Hooks(Attachment):
         refuse_any((trainer.ckpt_path, _trainers.NO_RESUMING.format("ckpt_path")))
 
     def on_train_start(self, trainer: Any, module: torch.nn.Module) -> None:
-        self._join(module, trainer.optimizers, trainer.max_steps if trainer.max_steps > 0 else None)
+        # Lightning's own handler would end training at once, and lose the region's work.
+        if trainer._signal_connector._original_handlers.get(signal.SIGTERM) == signal.SIG_DFL:
+            trainer._signal_connector._register_signal(signal.SIGTERM, signal.SIG_DFL)
+        total_steps = trainer.max_steps if trainer.max_steps > 0 else None
+        sync = self._join(module, trainer.optimizers, total_steps, self._state_of(trainer))
+        self._progress.start_at(sync.step)
+        self._counted = sync.step
+        if sync.step and not sync.resumed:
+            _generators.seed(sync.seed(self._base_seed or 0))
+
+    def _state_of(self, trainer: Any) -> dict[str, Any]:
+        state = {f"callback.{each.state_key}": each for each in trainer.callbacks}
+        for number, config in enumerate(trainer.lr_scheduler_configs):
+            scheduler = config.scheduler
+            automatic = trainer.lightning_module.automatic_optimization
+            if not automatic or (config.interval, config.frequency) != ("step", 1):
+                scheduler = Kept(scheduler.state_dict, scheduler.load_state_dict)
+            state[f"scheduler.{number}"] = scheduler
+        return state | {
+            "progress": self._progress,
+            "precision": trainer.precision_plugin,
+            "datamodule": trainer.datamodule,
+        }
+
+    def on_exception(self, trainer: Any, _: Any, exception: BaseException) -> None:
+        """Lightning is about to tell the loggers that training has failed."""
+        if isinstance(exception, farsync.Stopped):
+            for logger in trainer.loggers:
+                logger.finalize = lambda _, finalize=logger.finalize: finalize("finished")
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._in_batch = True
@@ -208,10 +238,13 @@ class _Hooks(Attachment):
             step = min(step, trainer.max_steps)
         if steps := step - self._counted:
             if self._losses:
-                self.sync.report(loss=float(torch.stack(self._losses).mean()))
+                self.sync.report(loss=torch.stack(self._losses).mean())
             for _ in range(steps):
-                self._advance(max(self._samples // steps, 1))
-            self._counted, self._samples, self._losses = step, 0, []
+                if not self._finished:
+                    self._advance(max(self._samples // steps, 1))
+            if self.sync.step != step:
+                self._progress.jump_to(self.sync.step)
+            self._counted, self._samples, self._losses = self.sync.step, 0, []
 
         last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
         if last_epoch and trainer.is_last_batch:

@@ -7,13 +7,25 @@ from typing import Any, Unpack
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 from transformers import Trainer, TrainerCallback
+from transformers.trainer_callback import ExportableState
 
 import farsync
-from farsync import _trainers
+from farsync import _generators, _trainers
 from farsync._shares import OWN_SHARDING, IndexedShare, StreamShare
-from farsync._trainers import Attachment, Options, refuse_any
+from farsync._trainers import Attachment, Kept, Options, refuse_any
+from farsync._transformers_epochs import Epochs
 
 __all__ = ["attach"]
+
+# The parts of a TrainerState that the run's step and the arguments do not give.
+_HISTORY = (
+    "log_history",
+    "best_metric",
+    "best_global_step",
+    "best_model_checkpoint",
+    "num_input_tokens_seen",
+    "total_flos",
+)
 
 
 def attach(trainer: Trainer, *, shard_data: bool = True, **options: Unpack[Options]) -> Attachment:
@@ -35,7 +47,7 @@ def attach(trainer: Trainer, *, shard_data: bool = True, **options: Unpack[Optio
     # callbacks the loss only every `logging_steps`.
     if shard_data:
         vars(trainer)["get_train_dataloader"] = _on_share(trainer, trainer.get_train_dataloader)
-    vars(trainer)["training_step"] = callback.recording(trainer.training_step)
+    callback.intercept()
     trainer.add_callback(callback)
     return callback
 
@@ -44,6 +56,10 @@ def _check_settings(trainer: Trainer) -> None:
     args = trainer.args
     model_parallel = trainer.get_tp_size() * trainer.get_cp_size() * trainer.get_sp_size() > 1
     refuse_any(
+        (
+            not hasattr(trainer, "_run_epoch"),
+            "this version of Transformers cannot be made to start at the run's step: use 5.27",
+        ),
         (trainer.is_deepspeed_enabled, _trainers.NO_MASTER_COPIES),
         (trainer.is_fsdp_enabled or args.fsdp, _trainers.NO_SHARDED_MODELS.format("FSDP")),
         (model_parallel, _trainers.NO_SHARDED_MODELS.format("Tensor or sequence parallelism")),
@@ -132,12 +148,15 @@ class _Callback(Attachment, TrainerCallback):
         self._losses: list[torch.Tensor] = []  # Each batch's part of this step's loss.
         self._anchor_saved = False
 
-    def recording(self, training_step: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    def intercept(self) -> None:
+        training_step = self._trainer.training_step
+
         def record(*arguments: Any, **keywords: Any) -> torch.Tensor:
             self._losses.append(training_step(*arguments, **keywords))
             return self._losses[-1]
 
-        return record
+        vars(self._trainer)["training_step"] = record
+        self._epochs = Epochs(self._trainer)
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         trainer = self._trainer
@@ -161,10 +180,56 @@ class _Callback(Attachment, TrainerCallback):
         handler.callbacks = [*(other for other in handler.callbacks if other is not self), self]
 
         assert trainer.model is not None
-        self._join(trainer.model, optimizer, trainer.state.max_steps)
-        assert self.sync is not None
-        trainer.state.global_step = self.sync.step
-        _trainers.seed_generators(self.sync.seed(trainer.args.seed))
+        state = {
+            "scheduler": trainer.lr_scheduler,
+            "scaler": trainer.accelerator.scaler,
+            "history": Kept(self._history, self._load_history),
+        }
+        sync = self._join(trainer.model, optimizer, trainer.state.max_steps, state)
+        self._jump_to(sync.step)
+        if not sync.resumed:
+            _generators.seed(sync.seed(trainer.args.seed))
+        if sync.step:
+            self._epochs.keep_generators()
+
+    def _exportable(self) -> dict[str, Any]:
+        callbacks = self._trainer.callback_handler.callbacks
+        return {
+            type(each).__name__: each for each in callbacks if isinstance(each, ExportableState)
+        }
+
+    def _history(self) -> dict[str, Any]:
+        return {
+            "state": {name: getattr(self._trainer.state, name) for name in _HISTORY},
+            "callbacks": {
+                name: each.state()["attributes"] for name, each in self._exportable().items()
+            },
+        }
+
+    def _load_history(self, history: dict[str, Any]) -> None:
+        vars(self._trainer.state).update(history["state"])
+        self._trainer._initial_num_input_tokens_seen = self._trainer.state.num_input_tokens_seen
+        for name, callback in self._exportable().items():
+            vars(callback).update(history["callbacks"].get(name, {}))
+
+    def _jump_to(self, step: int) -> None:
+        """The mean losses that the Trainer logs stay those of the steps that it has made."""
+        trainer = self._trainer
+        jump, trainer.state.global_step = step - trainer.state.global_step, step
+        trainer._initial_global_step += jump
+        trainer._globalstep_last_logged += jump
+
+    def _follow(self, sync: farsync.Sync) -> None:
+        """The Trainer has decided what follows this step, by a number that no longer holds."""
+        args, state, control = self._trainer.args, self._trainer.state, self._trainer.control
+        self._jump_to(sync.step)
+        if args.logging_strategy == "steps":
+            control.should_log = sync.every(state.logging_steps)
+        if args.eval_strategy == "steps":
+            control.should_evaluate = sync.every(state.eval_steps) and sync.step >= args.eval_delay
+        if args.save_strategy == "steps" and state.save_steps > 0:
+            control.should_save = sync.every(state.save_steps)
+        control.should_training_stop |= sync.finished
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         assert self.sync is not None
@@ -172,9 +237,11 @@ class _Callback(Attachment, TrainerCallback):
         batches = len(self._losses)
         if not self._trainer.accelerator.split_batches:
             batches *= args.world_size
-        self.sync.report(loss=float(sum(self._losses)))
+        self.sync.report(loss=sum(self._losses))
         self._losses.clear()
         self._advance(batches * args.train_batch_size)
+        if self.sync.step != self._trainer.state.global_step:
+            self._follow(self.sync)
         self._finish_if_stopping()
 
     def on_evaluate(self, *_: Any, **keywords: Any) -> None:

@@ -1,8 +1,13 @@
 farsync_library(collectives
   algorithms.cpp
   arguments.cpp
+  communicator.cpp
+  gpu_queue.cpp
   mesh.cpp
   mesh_failure.cpp
+  nccl.cpp
+  nccl_calls.cpp
+  nccl_library.cpp
   port.cpp
   process.cpp
   queue.cpp
@@ -11,7 +16,7 @@ farsync_library(collectives
   ucx_library.cpp
   wire.cpp
   worker.cpp
-  PUBLIC farsync_core
+  PUBLIC farsync_core farsync_device
   PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-# UCX is loaded at run time: ucx_library.h says why.
+# UCX and NCCL are loaded at run time: ucx_library.h and nccl_library.h say why.
 target_include_directories(farsync_collectives SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})

@@ -137,7 +137,7 @@ void compare_manifests(Mesh& mesh, std::map<int, Route>& routes) {
     mesh.disagree(fmt::format("rank {} sends {} bytes in {} parcels to rank {}, which expects {}",
                               peer, theirs.bytes, theirs.parcels, mesh.rank(),
                               same_totals
-                                  ? "other sizes or types"
+                                  ? "other sizes or types, or on another device"
                                   : fmt::format("{} bytes in {}", ours.bytes, ours.parcels)));
   }
 }
@@ -260,6 +260,25 @@ void broadcast(Mesh& mesh, const Buffer& values, int root) {
     }
   }
   batch.exchange();
+}
+
+// After each exchange, a rank has heard of twice as many others.
+void barrier(Mesh& mesh) {
+  const int ranks = mesh.ranks();
+  Batch batch(mesh);
+  for (int distance = 1; distance < ranks; distance *= 2) {
+    batch.send((mesh.rank() + distance) % ranks, {});
+    batch.receive((mesh.rank() + ranks - distance) % ranks, {});
+    batch.exchange();
+  }
+}
+
+void announce_parcels(Mesh& mesh, std::span<const Parcel> sends, std::span<const Parcel> receives) {
+  std::map<int, Route> routes;
+  for (const Parcel& parcel : sends) routes[parcel.peer].out.manifest.add(parcel.buffer);
+  for (const Parcel& parcel : receives) routes[parcel.peer].in.manifest.add(parcel.buffer);
+  routes.erase(mesh.rank());
+  compare_manifests(mesh, routes);
 }
 
 }  // namespace farsync::collectives

@@ -21,4 +21,8 @@ void all_gather(Mesh& mesh, const Buffer& share, const Buffer& values);
 void all_to_all(Mesh& mesh, std::span<const Parcel> sends, std::span<const Parcel> receives);
 void broadcast(Mesh& mesh, const Buffer& values, int root);
 
+// For an operation whose values go another way. These find out that the ranks are there, and agree.
+void barrier(Mesh& mesh);
+void announce_parcels(Mesh& mesh, std::span<const Parcel> sends, std::span<const Parcel> receives);
+
 }  // namespace farsync::collectives

@@ -3,6 +3,17 @@
 // Every rank enqueues the same operations in the same order, from one thread at a time, and they
 // run in that order. A reduction adds the ranks' values in rank order, so its bits depend on
 // nothing but its inputs. After one failure, every later operation fails with the same error.
+//
+// On a GPU, three things differ.
+// - An operation is ordered with its buffers' streams and the GPU's other operations, but not with
+//   those on the host. Its `wait` returns before it has run, so a failure may first be thrown by a
+//   later one. `on_failure` hears of it at once.
+// - A reduction is NCCL's. Every rank gets the same bits, but the order of a sum depends on the
+//   machines and the size, and bf16 and fp16 may be rounded after every addition. A mean may scale
+//   its terms first, and min and max may pass over a NaN. int16 cannot be reduced.
+// - The buffers of one operation are on one GPU, the same in all of a rank's operations.
+//
+// Nowhere do integers have a mean, or bools a sum.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +22,7 @@
 #include <vector>
 
 #include "core/buffer.h"
+#include "core/error.h"
 #include "core/time.h"
 
 namespace farsync {
@@ -65,6 +77,15 @@ class Collectives {
 
   // Fails every operation, now and from now on, with this reason. Any thread may call it.
   virtual void abort(const std::string& reason) = 0;
+
+  // Collective. Connects the ranks' GPUs, as their first operation there otherwise does. It must
+  // come before an all-to-all in which some rank has no parcel. The host needs none of it.
+  virtual void use(const Stream& /*device*/) {}
+
+  // Replaces what another thread calls when work on a GPU fails, before the streams go on with
+  // whatever that work left in its buffers.
+  using FailureHandler = std::function<void(const Error&)>;
+  virtual void on_failure(const FailureHandler& /*handler*/) {}
 };
 
 }  // namespace farsync

@@ -9,7 +9,7 @@ namespace farsync::collectives {
 namespace {
 
 // Scratch memory fits a processor's cache in a small region, and is bounded in a large one.
-constexpr std::size_t kLargestPiece = 512 << 10;
+constexpr std::size_t kLargestPiece = 256 << 10;
 constexpr std::size_t kLargestScratch = 64 << 20;
 
 // A peer that has a core of its own answers within the spin, which is shorter than a wake-up.
@@ -71,6 +71,7 @@ void Mesh::exchange(std::span<const Transfer> sends, std::span<const Transfer> r
 
 void Mesh::tend() {
   if (!port_) return;
+  port_->sleep(Seconds{0});  // Only then does it look for neighbours that have exited.
   progress();
   check_early();
   check_peers();

@@ -45,6 +45,11 @@ class Mesh {
   // Tells the peers why. Afterwards no buffer is touched.
   void close(const std::string& reason);
 
+  // Why the first peer to go did, even if no operation has needed it since. Empty if none has.
+  std::string_view first_loss() const {
+    return lost_.empty() ? std::string_view() : peers_[lost_.front()].loss;
+  }
+
   // The rest is for algorithms.
   int rank() const { return rank_; }
   int ranks() const { return static_cast<int>(peers_.size()); }

@@ -114,7 +114,7 @@ void Mesh::close(const std::string& reason) {
       }
     }
     linger();
-  } catch (const Error&) {  // The peers will lose their connections instead.
+  } catch (const Error&) {  // Ignored: the peers will lose their connections instead.
   }
   port_.reset();
   early_.clear();

@@ -84,6 +84,11 @@ class Queue::State {
     set_error(error);
   }
 
+  Standing standing() {
+    const Lock lock = enter();
+    return {submitted_, completed_, final_error_, loss_};
+  }
+
   void stop() {
     abort(failure("the collectives were closed"));
     thread_.join();
@@ -117,6 +122,7 @@ class Queue::State {
       } else if (error_) {
         use_mesh(lock, [&] { mesh_.close(message_of(error_)); });
         jobs_.clear();
+        final_error_.emplace(Error::Cause::failed, message_of(error_));
         closed_ = true;
         has_ended_.notify_all();
       } else {
@@ -158,6 +164,7 @@ class Queue::State {
       error = std::current_exception();
     }
     lock.lock();
+    if (loss_.empty()) loss_ = mesh_.first_loss();
     in_use_ = false;
     if (error || error_) set_error(error);
     return !error;
@@ -175,6 +182,8 @@ class Queue::State {
   std::int64_t completed_ = 0;
   bool in_use_ = false;
   bool closed_ = false;
+  std::string loss_;
+  std::optional<Error> final_error_;
   std::exception_ptr error_;  // After `has_error_`, the mesh's thread may read it with no lock.
   std::atomic<bool> has_error_ = false;
   std::thread thread_;
@@ -208,5 +217,7 @@ Completion Queue::submit(const Signature& signature, Timing timing, Mesh::Algori
 }
 
 void Queue::abort(const std::string& reason) { state_->abort(failure(reason)); }
+
+Queue::Standing Queue::standing() const { return state_->standing(); }
 
 }  // namespace farsync::collectives

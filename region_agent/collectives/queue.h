@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "region_agent/collectives/mesh.h"
@@ -21,6 +22,14 @@ class Queue {
 
   Completion submit(const Signature& signature, Timing timing, Mesh::Algorithm algorithm);
   void abort(const std::string& reason);
+
+  // How far it has got, counting the greeting. Any thread may ask.
+  struct Standing {
+    std::int64_t submitted = 0, completed = 0;
+    std::optional<Error> error;  // Once no more will complete.
+    std::string loss;            // The mesh's first.
+  };
+  Standing standing() const;
 
  private:
   class State;

@@ -47,7 +47,7 @@ T combine(T left, T right) {
 // keep the running totals in registers, so each term is read once and the result written once.
 template <class Format, Reduction kReduction, int kValues>
 void fold_tile(Terms terms, std::byte* result, std::size_t offset) {
-  using Stored = typename Format::Stored;
+  using Stored = Format::Stored;
   const auto value = [offset](const std::byte* term, int i) {
     Stored stored;
     std::memcpy(&stored, term + offset + i * sizeof stored, sizeof stored);
@@ -61,7 +61,7 @@ void fold_tile(Terms terms, std::byte* result, std::size_t offset) {
 #pragma GCC unroll 8
     for (int i = 0; i < kValues; ++i) totals[i] = combine<kReduction>(totals[i], value(term, i));
   }
-  const auto ranks = static_cast<typename Format::Wide>(static_cast<int>(terms.size()));
+  const auto ranks = static_cast<Format::Wide>(static_cast<int>(terms.size()));
 #pragma GCC unroll 8
   for (int i = 0; i < kValues; ++i) {
     const Stored stored =
@@ -74,9 +74,15 @@ void fold_tile(Terms terms, std::byte* result, std::size_t offset) {
 template <class Format, Reduction kReduction>
 [[gnu::noinline]] void fold(Terms terms, std::byte* result, std::size_t bytes) {
   constexpr int kTileValues = 32;
+  constexpr std::size_t kLineBytes = 64, kPageBytes = 4096;
   constexpr std::size_t kSize = sizeof(typename Format::Stored);
   std::size_t offset = 0;
   for (; offset + kTileValues * kSize <= bytes; offset += kTileValues * kSize) {
+    // The peers' terms have just arrived, and are in the cache. The result's place is not, and the
+    // processor's own prefetching stops at each page.
+    for (std::size_t line = 0; line < kTileValues * kSize; line += kLineBytes) {
+      __builtin_prefetch(result + offset + line + kPageBytes, /*for writing*/ 1);
+    }
     fold_tile<Format, kReduction, kTileValues>(terms, result, offset);
   }
   for (; offset < bytes; offset += kSize) fold_tile<Format, kReduction, 1>(terms, result, offset);

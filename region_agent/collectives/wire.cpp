@@ -54,6 +54,7 @@ void Manifest::add(const Buffer& parcel) {
   ++parcels;
   bytes += static_cast<std::int64_t>(parcel.bytes());
   hash = scramble(hash + (parcel.count << 8) + static_cast<std::uint8_t>(parcel.type) + 1);
+  if (parcel.count > 0 && !parcel.stream.on_host()) hash = scramble(hash);
 }
 
 }  // namespace farsync::collectives

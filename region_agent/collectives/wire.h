@@ -76,7 +76,7 @@ struct Header {
 struct Manifest {
   std::int64_t parcels = 0;
   std::int64_t bytes = 0;
-  std::uint64_t hash = 0;  // Of their counts and types, in order.
+  std::uint64_t hash = 0;  // Of their counts, types and devices, in order.
 
   void add(const Buffer& parcel);
   bool operator==(const Manifest&) const = default;

@@ -25,9 +25,11 @@ extern "C" {
 
 typedef enum {
   FARSYNC_OK = 0,
-  FARSYNC_FAILED = 1,     /* The run cannot go on: close the agent. */
-  FARSYNC_BAD_INPUT = 2,  /* The call was refused. */
-  FARSYNC_INTERRUPTED = 3 /* `interrupted` ended a wait: close the agent. */
+  FARSYNC_FAILED = 1,      /* This rank cannot go on: close the agent. */
+  FARSYNC_BAD_INPUT = 2,   /* The call was refused. */
+  FARSYNC_INTERRUPTED = 3, /* `interrupted` ended a wait: close the agent. */
+  FARSYNC_STOPPED =
+      4 /* The run was stopped or the region drained, and all is saved: exit with 0. */
 } farsync_status;
 
 /* Why this thread's last call was not FARSYNC_OK. Valid until its next call that is not. */
@@ -49,15 +51,18 @@ typedef struct {
   /* If set, a call that waits asks this every 100 ms, on its own thread, whether to give up. */
   int (*interrupted)(void* context);
   void* context;
+
+  const char*
+      state_dir; /* Where the region saves. NULL: $FARSYNC_STATE_DIR. With neither, nowhere. */
 } farsync_options;
 
 /* Connects to the coordinator, waiting for it to come up. `options` may be NULL. */
 FARSYNC_API farsync_status farsync_open(const farsync_options* options, farsync_agent** agent);
 
-/* Fails the run with the trainer's own reason, which the other ranks and the user then see. */
+/* Fails the region with the trainer's own reason, which the other ranks and the user then see. */
 FARSYNC_API farsync_status farsync_fail(farsync_agent* agent, const char* reason);
 
-/* Closing between joining and finishing fails the run. In a forked child this does nothing. */
+/* Closing between joining and finishing fails the region. In a forked child this does nothing. */
 FARSYNC_API void farsync_close(farsync_agent* agent);
 
 typedef struct {
@@ -69,7 +74,8 @@ typedef struct {
 
 FARSYNC_API farsync_status farsync_get_place(const farsync_agent* agent, farsync_place* place);
 
-/* A seed below 2^63 that differs in every region, for every `data_rank`, and with the run's seed.
+/* A seed below 2^63 that differs in every region, for every `data_rank`, with the run's seed, and
+ * after a region has lost its place and joined again.
  * `data_rank` and `data_ranks` count the region's ranks that see different data: the rank and the
  * rank count, unless the model is tensor-parallel. */
 FARSYNC_API farsync_status farsync_seed(const farsync_agent* agent, uint64_t base, int data_rank,
@@ -95,7 +101,12 @@ typedef enum {
   FARSYNC_BOOL
 } farsync_dtype;
 
-typedef enum { FARSYNC_CPU } farsync_device;
+/* Memory on a GPU comes with a `device_index`, as cudaSetDevice takes it, and a `stream`: a
+ * cudaStream_t of that GPU, where NULL is its legacy default stream. The library's work on that
+ * memory comes after what the stream holds at the call, and before what is enqueued on it
+ * afterwards. The calling thread's current device does not matter, and is left as it was. On the
+ * CPU, both are ignored. */
+typedef enum { FARSYNC_CPU, FARSYNC_CUDA } farsync_device;
 
 typedef enum {
   FARSYNC_TRAINED,  /* Follows the outer optimizer. */
@@ -118,21 +129,50 @@ typedef struct {
   const int64_t* strides;      /* Of `data`, in values. NULL: row-major. */
   const char* part;            /* NULL: the model itself. Else what `export --part` names. */
   const char* const* aliases;  /* A tied tensor's other names, ended by NULL. May be NULL. */
-  farsync_device device;
-  void* stream; /* NULL on the CPU. */
+  farsync_device device;       /* A rank's tensors may be on one GPU, and on the CPU beside it. */
+  void* stream;
+  int device_index;
 } farsync_tensor;
 
 /* Every rank adds every tensor, in any order. Any two ranks' slices of it are the same or do not
  * overlap, and together they cover it. Ranks that hold the same slice keep it the same. */
 FARSYNC_API farsync_status farsync_add_tensor(farsync_agent* agent, const farsync_tensor* tensor);
 
-/* Collective. Returns once every region is there, with the anchor in the tensors. `total_steps` is
- * for showing the time left: 0 if unknown. */
+/* A state of the trainer's own: its optimizer, schedule and place in the data, but not its weights.
+ */
+typedef struct {
+  size_t struct_size;
+  const char* directory; /* The trainer's alone, and the same for all the region's ranks. */
+  int64_t step;          /* After which it was saved. The run may have gone on: see farsync_step. */
+  int rank_count;        /* Of the ranks that saved it. */
+  int exact;             /* The region left at that very step, and goes on from it. */
+} farsync_state;
+
+/* All ranks are in the same hook at once, inside farsync_join, farsync_advance or farsync_finish,
+ * and may use the collectives there. A hook may be NULL. It returns NULL, or why it failed. */
+typedef struct {
+  size_t struct_size;
+  const char* (*save)(void* context, const farsync_state* state); /* Must sync what it writes. */
+  const char* (*load)(void* context, const farsync_state* state);
+  const char* (*reset)(void* context); /* After a bad delta: forget the optimizer's state. */
+  void* context;
+} farsync_hooks;
+
+/* Before joining. */
+FARSYNC_API farsync_status farsync_set_hooks(farsync_agent* agent, const farsync_hooks* hooks);
+
+/* Collective. In a new run it returns once every region is there, with the anchor in the tensors.
+ * In one that is under way, farsync_step then gives the run's step. `total_steps` is 0 if unknown.
+ */
 FARSYNC_API farsync_status farsync_join(farsync_agent* agent, int64_t total_steps);
 
 /* After joining, says that a tensor which is neither frozen nor local is now elsewhere in memory.
- * All but `data` and `strides` must be as when it was added. */
+ * All but `data`, `strides` and `stream` must be as when it was added. */
 FARSYNC_API farsync_status farsync_move_tensor(farsync_agent* agent, const farsync_tensor* tensor);
+
+/* Makes `stream` the stream of every tensor on a GPU that has been added so far. It is cheap, so a
+ * trainer whose stream may change calls it before each call that may touch the tensors. */
+FARSYNC_API farsync_status farsync_set_stream(farsync_agent* agent, void* stream);
 
 /* ---- Training ---- */
 
@@ -145,7 +185,12 @@ FARSYNC_API farsync_status farsync_advance(farsync_agent* agent, int64_t samples
 /* Whether the next farsync_advance may read or write the tensors. If not, they may be anywhere. */
 FARSYNC_API int farsync_is_due(const farsync_agent* agent);
 
-/* How many steps of the run are over. */
+/* Asks for the region to hand in its work and leave: soon, an advance returns FARSYNC_STOPPED in
+ * all its ranks. A signal handler may call it, as on SIGTERM. */
+FARSYNC_API void farsync_drain(farsync_agent* agent);
+
+/* How many steps of the run are over. It may jump: after a late region's first step, and in elastic
+ * mode, where it may also stand still. */
 FARSYNC_API int64_t farsync_step(const farsync_agent* agent);
 
 /* Sets a metric, such as "loss". The run shows those of each region's rank 0. */
@@ -174,7 +219,8 @@ FARSYNC_API farsync_status farsync_get_stats(const farsync_agent* agent, farsync
 /* ---- The region's collectives ----
  *
  * With `work` NULL, a call returns when it is done. Otherwise it goes on in the background, and
- * its buffers must be left alone until farsync_wait, which must come before farsync_close. */
+ * its buffers must be left alone until farsync_wait, which must come before farsync_close. On a
+ * GPU neither holds up the host: "done" means done for what is enqueued on the stream next. */
 
 typedef struct farsync_work farsync_work;
 
@@ -184,9 +230,12 @@ typedef struct {
   farsync_dtype dtype;
   farsync_device device;
   void* stream;
+  int device_index;
 } farsync_buffer;
 
-/* Values are added in rank order, so that the result is the same in every rank and every run. */
+/* On the CPU, values are added in rank order, so that the result is the same in every rank and
+ * every run. On GPUs it is the same in every rank, but NCCL chooses the order, may pass over a NaN
+ * in a minimum or maximum, and cannot reduce FARSYNC_I16. */
 typedef enum { FARSYNC_SUM, FARSYNC_MEAN, FARSYNC_MIN, FARSYNC_MAX } farsync_reduction;
 
 FARSYNC_API farsync_status farsync_all_reduce(farsync_agent* agent, farsync_buffer values,

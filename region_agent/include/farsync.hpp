@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -50,8 +51,22 @@ template <class Range>
 farsync_buffer buffer(Range&& values) {
   constexpr farsync_dtype kType = detail::dtype_of<std::remove_cvref_t<decltype(*values.data())>>();
   return {const_cast<void*>(static_cast<const void*>(values.data())),
-          static_cast<std::int64_t>(values.size()), kType, FARSYNC_CPU, nullptr};
+          static_cast<std::int64_t>(values.size()),
+          kType,
+          FARSYNC_CPU,
+          nullptr,
+          0};
 }
+
+// The same for memory on a GPU.
+template <class T>
+farsync_buffer cuda_buffer(T* data, std::int64_t count, int device_index, void* stream) {
+  constexpr farsync_dtype kType = detail::dtype_of<T>();
+  return {data, count, kType, FARSYNC_CUDA, stream, device_index};
+}
+
+// With these braces, a caller who leaves members out gets no -Wmissing-field-initializers.
+// NOLINTBEGIN(readability-redundant-member-init)
 
 // An empty vector or string stands for farsync_tensor's NULL.
 struct Tensor {
@@ -65,7 +80,35 @@ struct Tensor {
   std::vector<std::string> aliases{};
   farsync_device device = FARSYNC_CPU;
   void* stream = nullptr;
+  int device_index = 0;
 };
+
+// As farsync_hooks, but they throw if they fail.
+struct Hooks {
+  std::function<void(const farsync_state&)> save{}, load{};
+  std::function<void()> reset{};
+};
+
+namespace detail {
+
+struct BoundHooks : Hooks {
+  template <auto kHook, class... State>
+  static const char* call(void* context, const State*... state) noexcept {
+    auto& self = *static_cast<BoundHooks*>(context);
+    try {
+      (self.*kHook)(*state...);
+      return nullptr;
+    } catch (const std::exception& error) {
+      return (self.failure = error.what()).c_str();
+    }
+  }
+
+  std::string failure{};
+};
+
+// NOLINTEND(readability-redundant-member-init)
+
+}  // namespace detail
 
 // A collective in the background. If nobody has waited for it, its destructor does.
 class Work {
@@ -108,7 +151,22 @@ class Agent {
 
   void add(const Tensor& tensor) { describe(farsync_add_tensor, tensor); }
   void move(const Tensor& tensor) { describe(farsync_move_tensor, tensor); }
+  void set_stream(void* stream) { detail::check(farsync_set_stream(get(), stream)); }
   bool is_due() const { return farsync_is_due(get()) != 0; }
+
+  void set_hooks(Hooks hooks) {
+    using Bound = detail::BoundHooks;
+    auto bound = std::make_unique<Bound>(Bound{std::move(hooks)});
+    const farsync_hooks table{
+        sizeof table, bound->save ? Bound::call<&Hooks::save, farsync_state> : nullptr,
+        bound->load ? Bound::call<&Hooks::load, farsync_state> : nullptr,
+        bound->reset ? +[](void* self) { return Bound::call<&Hooks::reset>(self); } : nullptr,
+        bound.get()};
+    detail::check(farsync_set_hooks(get(), &table));
+    hooks_ = std::move(bound);
+  }
+
+  void drain() noexcept { farsync_drain(get()); }
 
   void join(std::int64_t total_steps = 0) { detail::check(farsync_join(get(), total_steps)); }
 
@@ -192,7 +250,8 @@ class Agent {
                                    tensor.part.c_str(),
                                    aliases.data(),
                                    tensor.device,
-                                   tensor.stream};
+                                   tensor.stream,
+                                   tensor.device_index};
     detail::check(call(get(), &described));
   }
 
@@ -203,6 +262,7 @@ class Agent {
     if (work != nullptr) work->work_.reset(started);
   }
 
+  std::unique_ptr<detail::BoundHooks> hooks_;
   std::unique_ptr<farsync_agent, decltype(&farsync_close)> agent_{nullptr, farsync_close};
   farsync_place place_{};
 };

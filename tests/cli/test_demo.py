@@ -47,11 +47,24 @@ def test_status_and_export_read_the_directory(demo, tmp_path):
     assert all((load_file(earlier)[name] != tensors[name]).any() for name in tensors)
 
 
-def test_a_directory_that_holds_a_run_is_left_as_it_is(demo):
-    directory, _ = demo
-    log = (directory / "rounds.log").read_bytes()
-    assert "holds a run already" in farsync("demo", "--dir", directory, status=2).err
-    assert (directory / "rounds.log").read_bytes() == log
+def test_a_finished_run_is_left_as_it_is(demo):
+    directory, result = demo
+    logs = {log: log.read_bytes() for log in directory.glob("*.log")}
+    again = farsync("demo", "--json", "--steps", 150, "--dir", directory)
+    assert "has finished already" in again.err
+    assert json.loads(again.out) == result
+    assert "seed is fixed" in farsync("demo", "--seed", 1, "--dir", directory, status=2).err
+    assert {log: log.read_bytes() for log in directory.glob("*.log")} == logs != {}
+
+
+def test_the_demo_outlives_its_chaos(tmp_path):
+    size = ["--steps", 1000, "--ranks", 1, "--set", "wan.rtt=10ms"]
+    result = farsync_json("demo", "--chaos", *size, cwd=tmp_path)
+    killed = [fault["killed"] for fault in result["chaos"]]
+    assert killed == ["a rank of region eu", "all of region us", "the coordinator"]
+    assert [(r["rejoins"], r["digest"]) for r in result["regions"]] == [(1, result["digest"])] * 2
+    assert result["warnings"] == []
+    assert result["loss"] < 2
 
 
 def test_the_same_seed_gives_the_same_bits_whatever_the_link(tmp_path):

@@ -2,12 +2,9 @@
 
 import json
 import os
-import resource
 import signal
 import socket
 import subprocess
-import uuid
-from pathlib import Path
 
 import pytest
 
@@ -26,49 +23,14 @@ from programs import (
 TRAINER = BUILD / "bin" / "farsync-demo-trainer"
 
 
-class Run:
-    """A long run whose processes, and no others, carry a mark in their environment."""
-
-    def __init__(self, directory, script="", settings=""):
-        self.directory = directory / "run"
-        self.mark = str(uuid.uuid4())
-        path = write_run_file(directory, (2, 2), f'sync.every = 6\nwan.rtt = "10ms"\n{settings}')
-        command = ["sh", "-c", f'{script}\nexec "$0" --steps 1000000', TRAINER]
-        self.process = start(
-            "run", path, "--dir", self.directory, "--", *command, env={"MARK": self.mark}
-        )
-
-    def await_round(self):
-        wait_until((self.directory / "coordinator.address").exists)
-        wait_until(lambda: farsync_json("status", self.directory)["round"] > 0)
-
-    def pids(self, *words):
-        """Of its processes that have all these among their arguments and variables."""
-        found = []
-        for entry in Path("/proc").glob("[0-9]*"):
-            try:
-                text = (entry / "environ").read_bytes() + (entry / "cmdline").read_bytes()
-            except OSError:
-                continue
-            if {f"MARK={self.mark}", *words} <= set(text.decode(errors="replace").split("\0")):
-                found.append(int(entry.name))
-        return found
-
-    def error(self):
-        """What it fails with. It must leave no process behind."""
-        last_line = finish(self.process, status=1, timeout=40).err.splitlines()[-1]
-        assert self.pids() == []
-        return last_line
-
-
 @pytest.fixture
-def long_run(tmp_path):
-    runs = []
-    yield lambda *args, **options: runs.append(Run(tmp_path, *args, **options)) or runs[-1]
-    for run in runs:
-        for pid in run.pids():
-            os.kill(pid, signal.SIGKILL)
-        run.process.communicate()
+def long_run(live_run):
+    def start_run(script):
+        run = live_run(r0="ranks_per_node = 2", r1="ranks_per_node = 2")
+        run.run("sh", "-c", f'{script}\nexec "$0" --steps 1000000', TRAINER)
+        return run
+
+    return start_run
 
 
 def test_ranks_learn_their_place_and_their_output_is_labelled(tmp_path):
@@ -94,25 +56,6 @@ def test_ranks_learn_their_place_and_their_output_is_labelled(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("victim", "how", "cause"),
-    [
-        (["FARSYNC_REGION=r1", "RANK=1"], signal.SIGKILL, "rank 1"),
-        (["node", "r1"], signal.SIGKILL, "a node supervisor of region r1 was killed by SIGKILL"),
-        (["coordinator"], signal.SIGKILL, "the coordinator was killed by SIGKILL"),
-        (["FARSYNC_REGION=r1", "RANK=1"], signal.SIGSTOP, "rank 1 of region r1: nothing reached"),
-    ],
-)
-def test_a_process_that_dies_ends_the_run_by_name(long_run, victim, how, cause):
-    run = long_run(settings='sync.timeout = "3s"' if how == signal.SIGSTOP else "")
-    run.await_round()
-    (pid,) = run.pids(*victim)
-    os.kill(pid, how)
-    assert cause in run.error()
-    assert farsync_json("status", run.directory)["state"] == "failed"
-    assert farsync_json("export", run.directory, run.directory / "x.safetensors")["round"] > 0
-
-
-@pytest.mark.parametrize(
     ("script", "cause"),
     [
         ('[ "$FARSYNC_REGION$RANK" = r11 ] && exit 3', "rank 1 of region r1 exited with status 3"),
@@ -125,30 +68,22 @@ def test_a_process_that_dies_ends_the_run_by_name(long_run, victim, how, cause):
 )
 def test_a_trainer_that_does_not_join_ends_the_run_with_the_cause(long_run, script, cause):
     run = long_run(script)
-    assert cause in run.error()
-    assert cause in farsync_json("status", run.directory)["reason"]
-
-
-def test_a_full_disk_ends_the_run_and_keeps_its_rounds(long_run):
-    run = long_run()
-    run.await_round()
-    (coordinator,) = run.pids("coordinator")
-    resource.prlimit(coordinator, resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
-    assert "rounds.log: File too large" in run.error()
-    assert farsync_json("export", run.directory, run.directory / "x.safetensors")["round"] > 0
+    assert cause in run.finish(status=1)["reason"]
+    assert cause in run.output.splitlines()[-1]
 
 
 def test_ctrl_c_leaves_no_process_behind(long_run):
     run = long_run("trap '' TERM INT; setsid sleep 600 & sleep 600 &")
-    run.await_round()
-    run.process.send_signal(signal.SIGINT)
-    assert "ended by SIGINT" in run.error()
+    run.await_rounds()
+    run.launcher.send_signal(signal.SIGINT)
+    run.finish(status=1)
+    assert "ended by SIGINT" in run.output.splitlines()[-1]
 
 
 def test_killing_run_itself_leaves_no_process_behind(long_run):
     run = long_run("sleep 600 &")
-    run.await_round()
-    run.process.kill()
+    run.await_rounds()
+    run.launcher.kill()
     wait_until(lambda: run.pids() == [])
 
 

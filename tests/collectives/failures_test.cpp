@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/units.h"
 #include "tests/collectives/region.h"
 
 namespace farsync::test {
@@ -15,7 +16,7 @@ namespace {
 
 constexpr Timing kNow = Timing::blocking;
 
-Error::Cause cause_of(const auto& action) {
+std::optional<Error::Cause> cause_of(const auto& action) {
   try {
     (void)action();
   } catch (const Error& error) {
@@ -139,8 +140,10 @@ TEST_CASE("ranks that disagree about an operation are told so") {
         const std::string error = error_of([&] {
           disagreement.second(member, buffer_of(memory), member.rank == 2).wait();
           add_up(member, memory);
+          if (backend.on_gpu) add_up_for_ever(member, memory);  // Kernels outrun announcements.
         });
-        CHECK_CONTAINS(error, "the ranks disagree about operation 2");
+        CHECK_CONTAINS(error, fmt::format("the ranks disagree about operation {}",
+                                          backend.own_operations + 2));
         CHECK_CONTAINS(error, disagreement.first);
       });
     }
@@ -169,22 +172,28 @@ TEST_CASE("a rank that dies is named, whether or not it was in the middle of a t
 }
 
 TEST_CASE("a frozen rank is named after the deadline, even by those that wait for another") {
-  for (const Backend& backend : {backends().front(), backends().back()}) {
+  for (const Backend& backend : backends()) {
+    if (&backend != &backends().front() && &backend != &backends().back()) continue;
     // Rank 3's parent in the broadcast is rank 1, whose own is the frozen root.
-    Region{.backend = backend, .ranks = 4, .deadline = Seconds{0.8}, .own_process = 0}.run(
-        [](Member& member) {
+    Region{.backend = backend, .ranks = 4, .deadline = backend.short_deadline, .own_process = 0}
+        .run([&](Member& member) {
           std::vector<float> values(10);
           member.meet();
           if (member.rank == 0) raise(SIGSTOP);
-          CHECK_ERROR(member->broadcast(buffer_of(values), 0, kNow).wait(),
-                      "waited 800 ms for rank 0 in operation 1, a broadcast of 10 fp32 values");
+          CHECK_ERROR(
+              member->broadcast(buffer_of(values), 0, kNow).wait(),
+              fmt::format("waited {} for rank 0 in operation {}, a broadcast of 10 fp32 values",
+                          format_duration(backend.short_deadline), backend.own_operations + 1));
         });
   }
 }
 
 TEST_CASE("all the ranks that are absent at the deadline are named") {
-  Region{.ranks = 3, .deadline = Seconds{0.8}}.run([](Member& member) {
-    if (member.rank == 1) CHECK_ERROR(count_ranks(member), "rank 1 waited 800 ms for ranks 0, 2");
+  const Seconds deadline = backends().front().short_deadline;
+  const std::string verdict =
+      fmt::format("rank 1 waited {} for ranks 0, 2", format_duration(deadline));
+  Region{.ranks = 3, .deadline = deadline}.run([&](Member& member) {
+    if (member.rank == 1) CHECK_ERROR(count_ranks(member), verdict);
     member.meet();
   });
 }
@@ -208,7 +217,8 @@ TEST_CASE("an abort from another thread ends a wait, and the peers hear its reas
   }
 }
 
-TEST_CASE("what while_waiting throws reaches the caller, then and later") {
+TEST_CASE("what while_waiting throws reaches the caller, then and later" *
+          doctest::test_suite("host")) {
   for (const int variant : {0, 1, 2, 3}) {
     const Timing timing = variant % 2 == 0 ? Timing::blocking : Timing::background;
     const bool aborts_first = variant >= 2;
@@ -233,7 +243,8 @@ TEST_CASE("what while_waiting throws reaches the caller, then and later") {
   }
 }
 
-TEST_CASE("once a wait has thrown, its buffer is the caller's again") {
+TEST_CASE("once a wait has thrown, its buffer is the caller's again" *
+          doctest::test_suite("host")) {
   in_every_region({2}, [](Member& member) {
     std::vector<float> values(2'000'000, 1);
     const auto enqueue = [&] {
@@ -251,7 +262,8 @@ TEST_CASE("once a wait has thrown, its buffer is the caller's again") {
   });
 }
 
-TEST_CASE("a rank may close or exit as soon as it has completed its last operation") {
+TEST_CASE("a rank may close or exit as soon as it has completed its last operation" *
+          doctest::test_suite("host")) {
   for (const Backend& backend : backends()) {
     for (const int count : {1, 300'000}) {
       Region{.backend = backend, .ranks = 5, .own_process = 0}.run([&](Member& member) {

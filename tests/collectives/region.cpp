@@ -1,24 +1,18 @@
 #include "tests/collectives/region.h"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <csignal>
 #include <cstddef>
 #include <cstdio>
 #include <thread>
 
 #include "core/error.h"
-#include "region_agent/collectives/ucx.h"
-#include "region_agent/collectives/wire.h"
 
 namespace farsync::test {
 namespace {
@@ -62,61 +56,31 @@ class Board {
   std::array<Slot, 32> slots_;
 };
 
-std::unique_ptr<Collectives> without_single_copy(Collectives::Options options) {
-  forbid_single_copy();
-  return make_ucx_collectives(std::move(options));
+pid_t in_process(const std::function<void()>& action) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child != 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  action();
+  std::exit(0);
 }
 
-// Each address claims that its machine has booted separately.
-std::unique_ptr<Collectives> on_nodes_of_two(Collectives::Options options) {
-  options.meet = [meet = options.meet, rank = options.rank](const std::string& bytes) {
-    collectives::Address address = collectives::decode_address(bytes, rank);
-    address.process.boot_id[0] = static_cast<char>((rank + 1) / 2);
-    return meet(encode(address));
-  };
-  return make_ucx_collectives(std::move(options));
+int status_of(pid_t process) {
+  int status = -1;
+  waitpid(process, &status, 0);
+  return status;
 }
 
 }  // namespace
 
-const std::vector<Backend>& backends() {
-  static const std::vector<Backend> kBackends = {
-      {"shared memory", make_ucx_collectives},
-      {"shared memory without single copy", without_single_copy},
-      {"TCP within a node", make_ucx_collectives, "tcp"},
-      {"several nodes", on_nodes_of_two},
-  };
-  return kBackends;
-}
-
-void forbid_single_copy() {
-  sock_filter filter[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  const sock_fprog program{std::size(filter), filter};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
-    fail("cannot install a seccomp filter");
-  }
-}
-
 // A failed region may leave a UCX worker behind, and then no later fork could start another.
 void Region::run(const std::function<void(Member&)>& body) const {
   const int output = memfd_create("output", MFD_CLOEXEC);
-  std::fflush(nullptr);
-  const pid_t host = fork();
-  if (host == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const int status = status_of(in_process([&] {
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     run_here(body);
-    std::exit(0);
-  }
-  int status = -1;
-  waitpid(host, &status, 0);
+  }));
   const std::string printed = read_file(fmt::format("/proc/self/fd/{}", output));
   close(output);
   INFO(backend.name, ", ", ranks, " ranks");
@@ -142,13 +106,20 @@ void Region::run_here(const std::function<void(Member&)>& body) const {
     _exit(0);
   }
   std::vector<std::jthread> threads;
+  std::vector<pid_t> processes;
   for (int rank = 0; rank < ranks; ++rank) {
     if (rank == own_process) continue;
-    threads.emplace_back([&, rank] {
+    const auto check = [&, rank] {
       CAPTURE(rank);
       CHECK_NOTHROW(play(rank));
-    });
+    };
+    if (backend.on_gpu) {
+      processes.push_back(in_process(check));
+    } else {
+      threads.emplace_back(check);
+    }
   }
+  for (const pid_t process : processes) CHECK(status_of(process) == 0);
   threads.clear();
   if (child > 0) {
     kill(child, SIGKILL);
@@ -158,7 +129,9 @@ void Region::run_here(const std::function<void(Member&)>& body) const {
 
 void in_every_region(const std::vector<int>& sizes, const std::function<void(Member&)>& body) {
   for (const Backend& backend : backends()) {
-    for (const int ranks : sizes) Region{backend, ranks}.run(body);
+    for (const int ranks : sizes) {
+      if (ranks <= backend.most_ranks) Region{backend, ranks}.run(body);
+    }
   }
 }
 

@@ -18,8 +18,14 @@ struct Backend {
   std::string name;
   std::function<std::unique_ptr<Collectives>(Collectives::Options)> make;
   std::string transports = "all";  // UCX_TLS
+
+  bool on_gpu = false;     // Then every rank is a process, and sums are in any order.
+  int own_operations = 0;  // That it makes before a case's first.
+  int most_ranks = 32;
+  Seconds short_deadline{0.8};  // Long enough to start.
 };
 
+// Each program of tests has its own. Those on a GPU leave out the suite "host".
 const std::vector<Backend>& backends();
 
 // From now on the calling thread, and those it starts, may not read other processes' memory, as in

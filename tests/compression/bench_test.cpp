@@ -21,12 +21,19 @@ TEST_CASE("the benchmark has a row for each codec, at a size that no chunk divid
   CHECK(results.values == 1055 * kBlockValues);
   REQUIRE(results.codecs.size() == std::size(kCodecs));
   CHECK(results.codecs.front().bits_per_value == doctest::Approx(32).epsilon(0.001));
-  CHECK(results.codecs.back().bits_per_value == doctest::Approx(3.35).epsilon(0.01));
+  CHECK(results.codecs[static_cast<int>(Codec::int4)].bits_per_value ==
+        doctest::Approx(3.35).epsilon(0.01));
+  REQUIRE(!results.budgets.empty());
+  for (const auto& row : results.budgets) {
+    CHECK(std::abs(row.bits_per_value / row.rate.bits - 1) < 0.05);
+    CHECK(std::abs(row.entropy / row.bits_per_value - 0.975) < 0.025);
+  }
 }
 
 TEST_CASE("the benchmark refuses a size past its limits") {
   CHECK_ERROR(bench::measure_codecs(0), "values, not 0");
   CHECK_ERROR(bench::measure_codecs(bench::kMaxCodecValues + 1), "from 1 to 268435456 values");
+  CHECK_ERROR(bench::use_instruction_set("AVX9"), "no instruction set \"AVX9\": it has");
 }
 
 }  // namespace

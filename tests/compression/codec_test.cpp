@@ -23,13 +23,14 @@ Floats golden_values() {
 TEST_CASE("codes and packed chunks are as in the golden files") {
   for (const Codec codec : kCodecs) {
     INFO(name_of(codec));
-    const std::string codes = text_of(encode(codec, golden_values()));
+    const std::string codes = text_of(encode(codec, golden_values(), Rate{1, 1.0 / 32}));
     CHECK((golden(fmt::format("codes-{}-v1.bin", name_of(codec)), codes) == codes));
 
     // Another release of zstd may compress differently, but it must read these frames.
     const std::string packed = text_of(pack(codec, payload_of(codes).bytes()).bytes());
     const std::string stored = golden(fmt::format("packed-{}-v1.bin", name_of(codec)), packed);
-    CHECK(stored.substr(0, kPackedHeaderBytes) == packed.substr(0, kPackedHeaderBytes));
+    const std::size_t fixed = has_rule(codec) ? std::string::npos : kPackedHeaderBytes;
+    CHECK((stored.substr(0, fixed) == packed.substr(0, fixed)));
     CHECK((text_of(unpack(codec, 6, payload_of(stored)).bytes()) == codes));
   }
   Random random(7);
@@ -71,19 +72,21 @@ TEST_CASE("a chunk comes back as it was, in no more bits than its values call fo
     Floats values;
     double most_bits[std::size(kCodecs)];
   } cases[] = {
-      {"one block", gaussian(kBlockValues, 1), {32.1, 16.1, 8.2, 4.2}},
-      {"50 blocks", gaussian(50 * kBlockValues, 1e-3), {32.01, 13, 7.7, 3.45}},
-      {"1024 blocks", gaussian(1024 * kBlockValues, 1e-3), {32.01, 13, 7.7, 3.4}},
-      {"zeros", Floats(64 * kBlockValues), {0.02, 0.02, 0.02, 0.02}},
-      {"one value throughout", Floats(64 * kBlockValues, 0.1F), {0.02, 0.02, 0.02, 0.02}},
-      {"one value in a block", {0.1F}, {1, 1, 1, 1}},
-      {"mostly padding", padded(256), {4.5, 2.5, 1.5, 1}},
+      {"one block", gaussian(kBlockValues, 1), {32.1, 16.1, 8.2, 4.2, 2.1, 1.7}},
+      {"50 blocks", gaussian(50 * kBlockValues, 1e-3), {32.01, 13, 7.7, 3.45, 1.05, 0.32}},
+      {"1024 blocks", gaussian(1024 * kBlockValues, 1e-3), {32.01, 13, 7.7, 3.4, 1.02, 0.29}},
+      {"zeros", Floats(64 * kBlockValues), {0.02, 0.02, 0.02, 0.02, 0.02, 0.02}},
+      {"one value throughout",
+       Floats(64 * kBlockValues, 0.1F),
+       {0.02, 0.02, 0.02, 0.02, 0.04, 0.26}},
+      {"one value in a block", {0.1F}, {1, 1, 1, 1, 1.5, 1.5}},
+      {"mostly padding", padded(256), {4.5, 2.5, 1.5, 1, 1.05, 0.32}},
   };
   for (const auto& chunk : cases) {
     for (const Codec codec : kCodecs) {
       INFO(std::string(chunk.name), " in ", name_of(codec));
       const std::int64_t blocks = blocks_for(std::ssize(chunk.values));
-      const Bytes codes = encode(codec, chunk.values, simd_kernels());
+      const Bytes codes = encode(codec, chunk.values, simd_kernels(), {.density = 1.0 / 32});
       const Payload packed = pack(codec, codes);
       CHECK(8.0 * packed.size() / (blocks * kBlockValues) <=
             chunk.most_bits[static_cast<int>(codec)]);

@@ -31,8 +31,8 @@ double error_bound(Codec codec, double value, double largest) {
     case Codec::bf16: return std::abs(value) / 256;
     case Codec::int8: return 0.5001 * largest / 127;
     case Codec::int4: return 0.5001 * largest / 7;
+    default: return std::abs(value);  // No worse than zero. rules_test.cpp asks for more.
   }
-  return 0;
 }
 
 // Counts the values that are further from `wanted(i)` than fp32's rounding of numbers near 1.
@@ -115,12 +115,13 @@ TEST_CASE("a block's largest value gets the last level, under every scale") {
 
 TEST_CASE("zeros, denormals and one huge value decode finite, and zeros stay zeros") {
   for (const Codec codec : kCodecs) {
-    for (const float value : {0.0F, 1e-45F, -1e-39F, 2e-38F, 3e38F, -3e38F}) {
+    for (const float value : {0.0F, 1e-45F, -1e-39F, 2e-38F, 1e36F, 3e38F, -3e38F}) {
       INFO(name_of(codec), " with ", value);
       Floats x(kBlockValues);
       x[77] = value;
       Floats decoded = decode(codec, encode(codec, x));
-      CHECK(std::abs(decoded[77] - value) <= std::max(std::abs(value) / 256, 2e-38F));
+      const float precision = has_rule(codec) ? 8 : 256;
+      CHECK(std::abs(decoded[77] - value) <= std::max(std::abs(value) / precision, 2e-38F));
       decoded[77] = 0;
       CHECK(all_zero(decoded));
       CHECK(std::isfinite(kernels().inspect(codec, encode(codec, Floats(kBlockValues, value)))));
@@ -244,6 +245,14 @@ TEST_CASE("a mix of zero overwrites weights that are not finite") {
   const MixTask task{{w.data(), 10}, g.data()};
   kernels().mix({&task, 1}, 0).wait();
   CHECK(w == g);
+}
+
+TEST_CASE("a region that keeps its work adds the update to its weights, whatever the mix") {
+  const Floats update = {0.5F, -2};
+  Floats w = {1, 8};
+  const MixTask task{{w.data(), 2}, update.data(), true};
+  kernels().mix({&task, 1}, 0).wait();
+  CHECK(w == Floats{1.5F, 6});
 }
 
 TEST_CASE("the digest shows any changed bit, swap, or pair of flipped signs") {

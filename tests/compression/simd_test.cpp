@@ -19,8 +19,6 @@
 namespace farsync::test {
 namespace {
 
-using arithmetic::float_of;
-
 std::map<std::string, const Kernels*> kernels_by_target() {
   std::map<std::string, const Kernels*> kernels;
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
@@ -53,26 +51,13 @@ class Fenced {
   std::span<std::byte> mapping_, bytes_;
 };
 
-const std::map<std::string, std::function<double(Random&)>> kValues = {
-    {"ordinary", [](Random& r) { return 0.02 * r.gaussian(); }},
-    {"zeros", [](Random& r) { return r.below(2) != 0 ? 0.0 : -0.0; }},
-    {"denormals", [](Random& r) { return 1e-39 * r.gaussian(); }},
-    {"the least steps", [](Random& r) { return 1e-37 * r.gaussian(); }},
-    {"f16 denormals", [](Random& r) { return 0x1p-25 * static_cast<double>(r.below(4096)); }},
-    {"the edge of f16", [](Random& r) { return 65500 + static_cast<double>(r.below(40)); }},
-    {"ties", [](Random& r) { return 0.5 * static_cast<double>(r.below(29)) - 7; }},
-    {"a few huge", [](Random& r) { return r.below(300) == 0 ? 3e38 : r.gaussian(); }},
-    {"a few infinite", [](Random& r) { return r.below(300) == 0 ? -kInf : r.gaussian(); }},
-    {"any bits", [](Random& r) { return float_of(r.bits()); }},
-};
-
 // The inputs of one round on one chunk.
 struct Round {
   Round(Codec codec, const std::vector<std::int64_t>& counts, const std::string& values,
         std::uint64_t seed)
       : codec(codec) {
     Random random(seed);
-    const auto next = [&, &draw = kValues.at(values)] { return draw(random); };
+    const auto next = [&, &draw = kHardValues.at(values)] { return draw(random); };
     for (const std::int64_t count : counts) {
       const DType type = kWeightTypes[random.below(3)];
       pieces.emplace_back(type, bytes_of(floats(count, next), type));
@@ -85,12 +70,15 @@ struct Round {
     mix = random.below(3) == 0 ? 0 : static_cast<float>(random.uniform());
     slack = random.below(2) * random.below(64);
     first_block = static_cast<std::int64_t>(random.bits() >> 30);
+    rate = any_rate(random);
+    codec_down = kCodecs[random.below(std::size(kCodecs))];
     other_offer = encode(codec, floats(size, next));
     for (std::size_t i = 0; i < other_offer.size(); ++i)
       noise.push_back(static_cast<std::byte>(random.bits()));
   }
 
-  Codec codec;
+  Codec codec, codec_down;
+  Rate rate;
   std::vector<std::pair<DType, Bytes>> pieces;
   std::int64_t blocks = 0, first_block;
   Floats anchor, residual, momentum;
@@ -100,13 +88,6 @@ struct Round {
 };
 
 using Outputs = std::map<std::string, std::string>;
-
-// Which NaN an operation gives is up to the processor, so all count as one.
-std::string text_of_floats(const Floats& values) {
-  std::vector<std::uint32_t> bits;
-  for (const float value : values) bits.push_back(arithmetic::to_fp32(value));
-  return text_of(std::as_bytes(std::span(bits)));
-}
 
 Outputs play(const Kernels& kernels, const Round& round) {
   Outputs outputs;
@@ -121,9 +102,11 @@ Outputs play(const Kernels& kernels, const Round& round) {
   };
   record_weights("captured");
 
-  const std::span codes = fenced(round.noise), update = fenced(round.noise);
+  const std::span codes = fenced(round.noise);
+  const std::span update = fenced(Bytes(codes_size(round.codec_down, round.blocks), std::byte{1}));
   Floats residual(round.residual.size());
-  const OfferTask offer{round.codec, weights, round.anchor, round.residual, residual, codes};
+  const OfferTask offer{round.codec, weights, round.anchor, round.residual,
+                        residual,    codes,   round.rate};
   kernels.offer({&offer, 1}, 0.3F).wait();
   outputs["codes"] = text_of(codes);
   outputs["e"] = text_of_floats(residual);
@@ -132,8 +115,9 @@ Outputs play(const Kernels& kernels, const Round& round) {
 
   Floats anchor = round.anchor, momentum = round.momentum;
   const MergeTask::Offer offers[] = {{codes, 0.3F}, {round.other_offer, 0.6F}, {codes, 0.1F}};
-  const Digest merged = kernels.merge({round.codec, offers, 0.7F, 0.9F, 0.3F, momentum, residual,
-                                       anchor, round.first_block, update});
+  const Digest merged =
+      kernels.merge({round.codec, offers, 0.7F, 0.9F, 0.3F, momentum, residual, anchor,
+                     round.first_block, update, round.codec_down, round.rate});
   outputs["update"] = text_of(update);
   outputs["m, o, g"] = text_of_floats(momentum) + text_of_floats(residual) + text_of_floats(anchor);
   outputs["digest"] = to_hex(kernels.digest(round.anchor, round.first_block));
@@ -142,7 +126,8 @@ Outputs play(const Kernels& kernels, const Round& round) {
   for (const auto& adopted : {std::span<const std::byte>(update), {}, {round.noise}}) {
     anchor = round.anchor;
     Digest digest = 0;
-    const AdoptTask adopt{round.codec, adopted, anchor, round.first_block, weights, &digest};
+    const Codec codec = adopted.data() == update.data() ? round.codec_down : round.codec;
+    const AdoptTask adopt{codec, adopted, anchor, round.first_block, weights, &digest};
     kernels.adopt({&adopt, 1}, round.mix).wait();
     outputs["adopted g"] += text_of_floats(anchor);
     record_weights("adopted w");
@@ -154,6 +139,9 @@ Outputs play(const Kernels& kernels, const Round& round) {
     const MixTask mix{weights[0], reinterpret_cast<const float*>(run.bytes().data())};
     kernels.mix({&mix, 1}, round.mix).wait();
     record_weights("mixed w");
+    const MixTask add{mix.weights, mix.anchor, true};
+    kernels.mix({&add, 1}, round.mix).wait();
+    record_weights("w with an update added");
 
     // Weights start afresh, or the NaNs of one adoption would hide the faults of the next.
     for (std::size_t i = 0; i < weights.size(); ++i) {
@@ -177,7 +165,8 @@ TEST_CASE("every instruction set gives the reference's bits on any chunk") {
     const auto counts =
         *rc::gen::container<std::vector<std::int64_t>>(*rc::gen::inRange(1, 6), count);
     const Round round(kCodecs[seed % std::size(kCodecs)], counts,
-                      std::next(kValues.begin(), Random(seed).below(kValues.size()))->first, seed);
+                      std::next(kHardValues.begin(), Random(seed).below(kHardValues.size()))->first,
+                      seed);
     const Outputs wanted = play(reference_kernels(), round);
     for (const auto& target : targets) {
       RC_LOG() << target.first << '\n';
@@ -203,7 +192,7 @@ TEST_CASE("every kind of value gives the same bits in any mode, which the caller
   targets["reference"] = &reference_kernels();
   std::uint64_t seed = 0;
   for (const Codec codec : kCodecs) {
-    for (const auto& values : kValues) {
+    for (const auto& values : kHardValues) {
       const Round round(codec, {257, 1, 0, 512, 255, 129, 300}, values.first, ++seed);
       const Outputs wanted = play(reference_kernels(), round);
       for (const auto& target : targets) {

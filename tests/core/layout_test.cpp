@@ -107,7 +107,7 @@ TEST_CASE("a tensor of more than 2^32 values is cut into ordinary chunks") {
   const std::int64_t values = (std::int64_t{1} << 32) + 5;
   const Layout layout({{"huge", {values}}}, 3);
   CHECK(values_in(layout.chunks()) == values);
-  const Piece& last = layout.chunks().back().pieces.back();
+  const Piece last = layout.chunks().back().pieces.back();
   CHECK(last.begin + last.count == values);
   CHECK(last.count <= kMaxChunkBlocks * kBlockValues);
 }

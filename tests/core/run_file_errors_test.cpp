@@ -38,27 +38,29 @@ std::string repeat(const std::string& pattern, int count) {
 }
 
 TEST_CASE("a wrong name is refused with the nearest right one") {
-  check_files(kRegion,
-              {
-                  {"[sync]\nevrey = 3", "f:4: sync.evrey: ", R"(did you mean "every"?)"},
-                  {"ranks = 3", "f:3: region.ranks: ", R"(did you mean "ranks_per_node"?)"},
-                  {"RTT = 0", "f:3: region.RTT: ", R"(did you mean "rtt"?)"},
-                  {"gpus = 8", "f:3: region.gpus: ", "[[region]] takes name, location, device"},
-                  {"seed = 1", "f:3: region.seed: ", "belongs at the top of the file"},
-                  {"[sync]\nlr = 1", "f:4: sync.lr: ", "belongs in [outer]"},
-                  {"[sync]\nrtt = 0", "f:4: sync.rtt: ", "belongs in [[region]] or in [wan]"},
-                  {"[sync]\nmomentun = 0",
-                   "f:4: sync.momentun: ", R"("momentum", which belongs in [outer])"},
-                  {"[env]\nA = 1", "f:3: env: ", "belongs in [[region]]"},
-                  {"[snyc]", "f:3: snyc: ", "did you mean [sync]?"},
-                  {"[[regions]]", "f:3: regions: ", "did you mean [[region]]?"},
-                  {"[optimizer]", "f:3: optimizer: ", "the tables are sync, outer"},
-                  {"[sync]\ncodec = 'in4'", "f:4: sync.codec: ", R"(did you mean "int4"?)"},
-                  {"device = 'tpu-v5'", "f:3: region.device: ", "cpu, h100, h200 and cuda"},
-                  {"[sync]\ncodec = 'topk'", "f:4: sync.codec: ", "has fp32, bf16, int8 and int4"},
-                  {"[sync]\nbits = 1", "f:4: sync.bits: ", "has fp32, bf16, int8 and int4"},
-                  {"[sync]\nmode = 'elastic'", "f:4: sync.mode: ", "this version has lockstep"},
-              });
+  check_files(
+      kRegion,
+      {
+          {"[sync]\nevrey = 3", "f:4: sync.evrey: ", R"(did you mean "every"?)"},
+          {"ranks = 3", "f:3: region.ranks: ", R"(did you mean "ranks_per_node"?)"},
+          {"RTT = 0", "f:3: region.RTT: ", R"(did you mean "rtt"?)"},
+          {"gpus = 8", "f:3: region.gpus: ", "[[region]] takes name, location, device"},
+          {"seed = 1", "f:3: region.seed: ", "belongs at the top of the file"},
+          {"[sync]\nlr = 1", "f:4: sync.lr: ", "belongs in [outer]"},
+          {"[sync]\nrtt = 0", "f:4: sync.rtt: ", "belongs in [[region]] or in [wan]"},
+          {"[sync]\nmomentun = 0",
+           "f:4: sync.momentun: ", R"("momentum", which belongs in [outer])"},
+          {"[env]\nA = 1", "f:3: env: ", "belongs in [[region]]"},
+          {"[snyc]", "f:3: snyc: ", "did you mean [sync]?"},
+          {"[[regions]]", "f:3: regions: ", "did you mean [[region]]?"},
+          {"[optimizer]", "f:3: optimizer: ", "the tables are sync, outer"},
+          {"[sync]\ncodec = 'in4'", "f:4: sync.codec: ", R"(did you mean "int4"?)"},
+          {"device = 'tpu-v5'", "f:3: region.device: ", "cpu, h100, h200 and cuda"},
+          {"[sync]\ncodec = 'powersgd'", "f:4: sync.codec: ", "int4, entropy and topk"},
+          {"[sync]\ncodec_down = 'top-k'", "f:4: sync.codec_down: ", R"(did you mean "topk"?)"},
+          {"[outer]\nmerge = 'median'", "f:4: outer.merge: ", "mean and direction"},
+          {"[sync]\nmode = 'async'", "f:4: sync.mode: ", "lockstep and elastic"},
+      });
 }
 
 TEST_CASE("a value out of its range is refused") {
@@ -78,6 +80,9 @@ TEST_CASE("a value out of its range is refused") {
           {"[sync]\nmix = 1.01", "f:4: sync.mix: ", "at least 0 and at most 1"},
           {"[sync]\nmix = nan", "f:4: sync.mix: ", "not a finite number"},
           {"[sync]\nmix = true", "f:4: sync.mix: ", "not a finite number"},
+          {"[sync]\nbits = 0.2", "f:4: sync.bits: ", "at least 0.25"},
+          {"[sync]\nbits = 8", "f:4: sync.bits: ", "at most 4"},
+          {"[sync]\ndensity = 0", "f:4: sync.density: ", "from 0.00390625 to 1"},
           {"[sync]\nfeedback = -0.1", "f:4: sync.feedback: ", "at least 0"},
           {"[sync]\ntimeout = '999ms'", "f:4: sync.timeout: ", "at least 1s"},
           {"[sync]\ntimeout = 60", "f:4: sync.timeout: ", R"(write "60s")"},
@@ -144,6 +149,28 @@ TEST_CASE("bad syntax is refused with the fix") {
               });
 }
 
+TEST_CASE("a wrong link or event is refused") {
+  const std::string times = "at = '1s'\nduration = '2s'\n";
+  const std::string outage = "[[event]]\nkind = 'outage'\n" + times;
+  check_files(
+      kRegion,
+      {
+          {"loss = 1", "f:3: region.loss: ", R"(from 0 to 0.15, which is "15%", not 1)"},
+          {"window = 4096", "f:3: region.window: ", R"(like "4MiB")"},
+          {"egress_price = '8 cents'", "f:3: region.egress_price: ", "US dollars a GiB"},
+          {"[failures]\nrate = 'often'", "f:4: failures.rate: ", R"(or "typical")"},
+          {"[event]", "f:3: event: ", "in double brackets"},
+          {"[[event]]\n" + times, "f:3: event: ", "needs `kind`"},
+          {"[[event]]\nkind = 'spike'\n" + times, "f:3: event: ", "needs `rtt`"},
+          {"[[event]]\nkind = 'slow'\n" + times, "f:3: event: ", "needs `bandwidth`"},
+          {outage + "rtt = '1s'", "f:7: event.rtt: ", R"(is for kind = "spike")"},
+          {outage + "region = 'usa'", "f:7: event.region: ", R"(did you mean "us"?)"},
+          {outage + "repeat = '2s'", "f:7: event.repeat: ", "longer than the event's duration"},
+          {repeat(outage + "repeat = '4s'\n", 2), "f:12: event.repeat: ", "all of the time"},
+          {repeat(outage, 257), "f:1027: event: ", "257 events, and the limit is 256"},
+      });
+}
+
 TEST_CASE("a wrong override is refused by what was typed") {
   const Case cases[] = {
       {"sync.every", "", "KEY=VALUE"},
@@ -153,13 +180,15 @@ TEST_CASE("a wrong override is refused by what was typed") {
       {"every=1", "", "did you mean sync.every or checkpoint.every?"},
       {"snyc.every=1", "", R"(did you mean "sync"?)"},
       {"sync=1", "", "like sync.every"},
-      {"sync.density=0.1", "", "has fp32, bf16, int8 and int4"},
+      {"sync.density=2", "", "from 0.00390625 to 1"},
       {"sync.fragments=31", "", "at most 30"},
       {"seed=-1", "", "from 0 to 18446744073709551615"},
       {"seed=18446744073709551616", "", "from 0 to 18446744073709551615"},
       {"wan.rtt=50", "", "needs a unit"},
       {"region.usa.rtt=1ms", "", R"(did you mean "us"?)"},
       {"region.1.rtt=1ms", "", "index from 0 to 0, or a name: us"},
+      {"event.at=1s", "", "like event.0.at"},
+      {"event.1.at=1s", "", "index, from 0 to 0"},
       {"region.us.env=A", "", "one variable at a time"},
       {"region.env.MASTER_ADDR=a", "", "sets MASTER_ADDR"},
   };

@@ -2,6 +2,7 @@
 
 #include <rapidcheck.h>
 #include <unistd.h>
+#include <utility>
 
 #include <cmath>
 
@@ -39,7 +40,8 @@ TEST_CASE("a file with every key of version 1 keeps its meaning") {
 
 TEST_CASE("a named region is all that a file needs, and the example spells out the defaults") {
   const RunFile least = parse_run_file("[[region]]\nname = 'us-central1'", "jobs/small.toml");
-  const RunFile example = read_golden("run-file-example.toml");
+  RunFile example = read_golden("run-file-example.toml");
+  CHECK(std::exchange(example.sync.feedback, std::nullopt) == least.sync.offer_feedback());
   CHECK(least.name == "small");
   CHECK(least.sync == example.sync);
   CHECK(least.outer == example.outer);
@@ -149,6 +151,20 @@ TEST_CASE("known locations give a round trip when nothing else does") {
   CHECK_FALSE(rtt({"region.location=lab"}).has_value());
 }
 
+TEST_CASE("a link has the events that name its region or none, and an override can add one") {
+  const RunFile run = parse("[[event]]\nkind = 'outage'\nat = '1s'\nduration = '2s'\n",
+                            {"event.0.at=5s", "event.1.kind=spike", "event.1.region=us",
+                             "event.1.at=0", "event.1.duration=1s", "event.1.rtt=1s"});
+  CHECK(run.events.at(0).at == Seconds{5});
+  CHECK(run.regions.at(0).link.events == run.events);
+  CHECK(run.regions.at(1).link.events == std::vector{run.events.at(0)});
+}
+
+TEST_CASE("nodes fail only if the file says so") {
+  CHECK(parse("").failures == FailureSettings{});
+  CHECK(parse("failures.rate = 'Typical'").failures == FailureSettings{0.004, Seconds{600}});
+}
+
 TEST_CASE("a run file can come through a pipe") {
   int ends[2];
   REQUIRE(pipe(ends) == 0);
@@ -183,10 +199,13 @@ RunFile any_run() {
               .fragments = between(1, kMaxFragments),
               .overlap = between(0, kMaxFragments - 1),
               .mix = real(-4, 0),
-              .codec = kCodecs[between(0, 3)],
+              .codec = kCodecs[between(0, 5)],
               .feedback = real(-1074, 0),
-              .timeout = Seconds{real(0, 28)}};
-  run.outer = {.lr = real(-30, 6), .momentum = real(-8, -1)};
+              .timeout = Seconds{real(0, 28)},
+              .rate = {real(-2, 1), real(-8, -1)}};
+  if (between(0, 1) == 1) run.sync.codec_down = kCodecs[between(0, 5)];
+  if (between(0, 1) == 1) run.sync.feedback.reset();
+  run.outer = {.lr = real(-30, 6), .momentum = real(-8, -1), .merge = kMergeRules[between(0, 1)]};
   run.coordinator = {.location = "c" + awkward_text(false), .wait = Seconds{real(-9, 28)}};
   run.checkpoint.every = Seconds{real(0, 28)};
   if (between(0, 1) == 1) run.checkpoint = {between<std::int64_t>(1, kMaxEvery), 1, 1000};

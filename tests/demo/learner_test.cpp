@@ -6,6 +6,7 @@
 #include "cli/demo/text.h"
 #include "core/random.h"
 #include "tests/support/checks.h"
+#include "tests/support/scratch.h"
 
 namespace farsync::demo {
 namespace {
@@ -73,6 +74,25 @@ TEST_CASE("a batch depends on the seed and the step, and not on the steps before
   CHECK(loss(7, 101) != first);
   CHECK(loss(8, 99) != first);
   CHECK(loss(7, 100) == first);
+}
+
+TEST_CASE("the optimizer's golden state loads whole, and a flipped bit in it is noticed") {
+  constexpr Recipe kTiny{.architecture = {.context = 4, .width = 8, .hidden = 8}};
+  const test::Scratch before, golden, after;
+  const auto file_in = [](const test::Scratch& place) { return place.path() / "optimizer.bin"; };
+  Learner learner(noise(2, 400), kTiny, 1);
+  train(learner, 2);
+  learner.save(before.path());
+  std::string bytes = test::golden("demo-optimizer-v1.bin", test::read_file(file_in(before)));
+  std::ofstream(file_in(golden)) << bytes;
+  learner.reset();
+  learner.load(golden.path());
+  learner.save(after.path());
+  CHECK(test::read_file(file_in(after)) == bytes);
+
+  bytes[bytes.size() / 2] ^= 1;
+  std::ofstream(file_in(golden)) << bytes;
+  CHECK_ERROR(learner.load(golden.path()), "optimizer.bin is damaged");
 }
 
 TEST_CASE("the shortest text trains, with one distinct byte or with nearly all") {

@@ -109,6 +109,22 @@ TEST_CASE("frozen tensors cross the link once, and a matching region downloads n
   CHECK(status.regions[1].traffic.up + status.regions[1].traffic.down < 40'000);
 }
 
+TEST_CASE("a reader gets the whole of a frozen base that is sent in batches") {
+  LiveRun run(kEveryStep, {1});
+  run.train([&](Agent& agent) {
+    Values base(5'000'000, 3), w(1, 1);
+    agent.add({"base", base.data(), {5'000'000}, FARSYNC_F32, FARSYNC_FROZEN});
+    agent.add({"w", w.data(), {1}});
+    agent.join();
+    const Snapshot read = fetch_snapshot(run.address());
+    std::size_t bytes = 0;
+    for (const Chunk& chunk : read.layout->unsynchronised())
+      bytes += read.chunks[chunk.index].size();
+    CHECK(bytes == 20'000'000);
+    agent.finish();
+  });
+}
+
 TEST_CASE("a region or a rank that does not fit is refused, and every rank of it hears why") {
   struct Setup {
     float trained = 0;
@@ -149,7 +165,7 @@ TEST_CASE("a region or a rank that does not fit is refused, and every rank of it
       agent.add(setup.tensor);
       agent.add({"trained", &setup.trained});
       const std::string error = error_of([&] { agent.join(); });
-      if (++refused == 2) run.quit();  // The first region would wait for a better second.
+      if (++refused == 2) run.halt();  // The first region would wait for a better second.
       throw std::runtime_error(error);
     });
     CHECK_CONTAINS(errors[1], each.expected);
@@ -157,12 +173,12 @@ TEST_CASE("a region or a rank that does not fit is refused, and every rank of it
   }
 }
 
-TEST_CASE("a trainer that goes wrong ends the run for all, with the cause") {
+TEST_CASE("a trainer that goes wrong costs the run its region, and the status has the cause") {
   const struct {
     std::function<void(Agent&, float&)> fault;
     std::string expected;
   } cases[] = {
-      {[](Agent&, float& w) { w = NAN; }, "region r1 has diverged"},
+      {[](Agent&, float& w) { w = NAN; }, "region r1 has diverged 5 times in a row"},
       {[](Agent& agent, float&) { agent.fail("out of data"); },
        "rank 0 of region r1 failed: out of data"},
       {[](Agent&, float&) { throw std::runtime_error(""); },
@@ -174,16 +190,20 @@ TEST_CASE("a trainer that goes wrong ends the run for all, with the cause") {
       float w = 0;
       agent.add({"w", &w});
       agent.join();
-      while (true) {
+      while (agent.step() < 20) {
         w += 1;
-        if (agent.step() == 3 && agent.place().region_index == 1) each.fault(agent, w);
+        if (agent.step() >= 3 && agent.place().region_index == 1) each.fault(agent, w);
         agent.advance();
       }
+      agent.finish();
     });
-    CHECK_CONTAINS(errors[0], each.expected);
-    CHECK_CONTAINS(errors[1], each.expected);
+    CHECK(errors[0] == "(no error)");
+    CHECK(errors[1] == "(no error)");
+    const Status status = run.await_end();
+    CHECK(status.state == RunState::finished);
+    CHECK_CONTAINS(status.regions[1].reason, each.expected);
     CHECK(exported<float>(fetch_snapshot(run.directory()), "w")[0] ==
-          doctest::Approx(1.5).epsilon(0.02));
+          doctest::Approx(10).epsilon(0.02));
   }
 }
 

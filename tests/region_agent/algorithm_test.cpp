@@ -170,7 +170,11 @@ TEST_CASE("each codec stays as near to the algorithm as its precision allows") {
       {"sync.codec = 'bf16'", 0.01},
       {"sync.codec = 'int8'", 0.02},
       {"sync.codec = 'int4'", 0.3},
-      {"sync.codec = 'int4'\nsync.feedback = 0.5", 0.3}};
+      {"sync.codec = 'int4'\nsync.feedback = 0.5", 0.3},
+      {"sync.codec = 'fp32'\nsync.codec_down = 'int8'", 0.02},
+      {"sync.codec = 'int8'\nsync.codec_down = 'fp32'", 0.02},
+      {"sync.codec = 'entropy'\nsync.bits = 4", 0.5},
+      {"sync.codec = 'topk'\nsync.density = 1\nsync.codec_down = 'bf16'", 0.7}};
   Values previous;
   for (const auto& each : cases) {
     CAPTURE(each.first);
@@ -185,7 +189,8 @@ TEST_CASE("each codec stays as near to the algorithm as its precision allows") {
 TEST_CASE("the bits do not depend on how many ranks a region has, or on what each holds") {
   using enum Holding;
   const Recipe recipe{4, 2, 1, 0.5, 0.7, 0.7, {9, 9}};
-  const std::string settings = settings_of(recipe, "sync.feedback = 0.25");
+  const std::string settings = settings_of(
+      recipe, "sync.codec = 'topk'\nsync.codec_down = 'entropy'\nouter.merge = 'direction'");
   const Values unsharded = train(recipe, settings, {1, 1}, {whole, whole});
   CHECK(train(recipe, settings, {2, 3}, {rows, rows}) == unsharded);
   CHECK(train(recipe, settings, {3, 2}, {columns, transposed}) == unsharded);

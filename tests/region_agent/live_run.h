@@ -8,12 +8,14 @@
 #include <farsync.hpp>
 #include <functional>
 #include <future>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "coordinator/coordinator.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch.h"
+#include "wan/operator.h"
 
 namespace farsync::test {
 
@@ -21,19 +23,31 @@ class LiveRun {
  public:
   using Trainer = std::function<void(Agent&)>;
 
-  // Its regions are r0, r1... with these numbers of ranks.
-  LiveRun(const std::string& settings, std::vector<int> ranks)
-      : ranks_(std::move(ranks)),
-        coordinator_({.run = parse_run_file(settings + regions(), "test"),
-                      .directory = scratch_.path(),
-                      .announce = [](const std::string&, bool) {}}),
-        status_(std::async(std::launch::async, [this] { return coordinator_.run(); })) {}
+  // Its regions are r0, r1... with these numbers of ranks, and the first have these devices. Its
+  // directory begins as a copy of `earlier`.
+  LiveRun(const std::string& settings, std::vector<int> ranks,
+          const std::vector<std::string>& devices = {}, const std::filesystem::path& earlier = {})
+      : ranks_(std::move(ranks)), run_(parse_run_file(settings + regions(devices), "test")) {
+    if (!earlier.empty()) copy(earlier, scratch_.path(), std::filesystem::copy_options::recursive);
+    start();
+  }
 
-  ~LiveRun() { quit(); }
+  ~LiveRun() { coordinator_->quit("the test is over"); }
 
-  std::string address() const { return coordinator_.endpoint().text(); }
+  // Another coordinator, on the same directory, once the last has ended.
+  void start() {
+    coordinator_.emplace(Coordinator::Options{
+        .run = run_, .directory = scratch_.path(), .announce = [](const std::string&, bool) {}});
+    status_ = std::async(std::launch::async, [this] { return coordinator_->run(); });
+  }
+
+  Status await_end() { return status_.get(); }
+
+  std::string address() const { return coordinator_->endpoint().text(); }
   std::string directory() const { return scratch_.path(); }
-  void quit() { coordinator_.quit("the test is over"); }
+  void halt() {
+    error_of([this] { give_order(address(), Stop{"the test is over"}); });
+  }
 
   // Runs `trainer` in every rank, and returns what each threw.
   std::vector<std::string> attempt(const Trainer& trainer) {
@@ -43,8 +57,9 @@ class LiveRun {
         ranks.push_back(std::async(std::launch::async, [=, this] {
           return error_of([&] {
             const std::string where = address(), name = fmt::format("r{}", region);
-            Agent agent(
-                {0, where.c_str(), name.c_str(), rank, ranks_[region], interrupted, nullptr});
+            const std::string state = scratch_.path() / name;
+            Agent agent({0, where.c_str(), name.c_str(), rank, ranks_[region], interrupted, nullptr,
+                         state.c_str()});
             trainer(agent);
           });
         }));
@@ -68,16 +83,19 @@ class LiveRun {
   int (*interrupted)(void*) = nullptr;
 
  private:
-  std::string regions() const {
+  std::string regions(const std::vector<std::string>& devices) const {
     std::string text;
-    for (std::size_t i = 0; i < ranks_.size(); ++i)
+    for (std::size_t i = 0; i < ranks_.size(); ++i) {
       text += fmt::format("\n[[region]]\nname = 'r{}'", i);
+      if (i < devices.size()) text += fmt::format("\ndevice = '{}'", devices[i]);
+    }
     return text;
   }
 
   const std::vector<int> ranks_;
   const Scratch scratch_;
-  Coordinator coordinator_;
+  const RunFile run_;
+  std::optional<Coordinator> coordinator_;
   std::future<Status> status_;
 };
 

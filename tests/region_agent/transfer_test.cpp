@@ -91,6 +91,28 @@ TEST_CASE("ranks' plans agree, and no wave is larger than its buffer") {
   CHECK(gathered == layout.parameters());
 }
 
+TEST_CASE("weights that lie in place are gathered at once, and others a wave at a time") {
+  const Shape shape = {1024, 1024};
+  std::vector<float> memory(count_of(shape));
+  const Layout layout({{"w", shape}}, 1);
+  const Sharding sharding = {{{{{0, 0}, shape}, {0}}}};
+  const std::vector<Wave> waves =
+      plan_transfers(layout, layout.chunks(), sharding, 0, 1, Source::nearest, 2 << 20);
+  const auto batches = [&](const Shape& strides) {
+    const HeldTensor tensor{
+        {"w", shape}, {{0, 0}, shape}, {memory.data(), count_of(shape)}, strides};
+    const auto collectives = make_ucx_collectives({});
+    Workspace workspace({});
+    std::vector<std::size_t> chunks;
+    Mover({&tensor, 1}, *collectives, workspace, simd_kernels(), 0, 1)
+        .gather_all(waves, [&](const Mover::Gathered& batch) { chunks.push_back(batch.size()); });
+    return chunks;
+  };
+  REQUIRE(waves.size() == 2);
+  CHECK(batches({1024, 1}) == std::vector{layout.chunks().size()});
+  CHECK(batches({1, 1024}) == std::vector{waves[0].owned.size(), waves[1].owned.size()});
+}
+
 TEST_CASE("values beyond 2^31 in a strided tensor are found and written") {
   constexpr std::int64_t kRows = 3, kColumns = 1 << 30, kBytes = kRows * kColumns * 2;
   void* memory = ::mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
@@ -107,9 +129,11 @@ TEST_CASE("values beyond 2^31 in a strided tensor are found and written") {
   const Wave wave =
       plan_transfers(layout, layout.chunks().last(1), sharding, 0, 1, Source::nearest).at(0);
   const auto collectives = make_ucx_collectives({});
-  Mover mover({&tensor, 1}, *collectives, simd_kernels(), 0);
+  Workspace workspace({});
+  Mover mover({&tensor, 1}, *collectives, workspace, simd_kernels(), 0, 1);
 
-  const Buffer gathered = mover.gather(wave)[0][0];
+  Buffer gathered;
+  mover.gather_all({&wave, 1}, [&](Mover::Gathered all) { gathered = all[0].second[0]; });
   CHECK(static_cast<std::uint16_t*>(gathered.data)[gathered.count - 1] == 0x4000);
   std::vector<float> anchor(gathered.count, 4);
   mover.spread(

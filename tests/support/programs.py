@@ -42,9 +42,11 @@ def farsync_json(command, *arguments, **options):
     return json.loads(farsync(command, "--json", *arguments, **options).out)
 
 
-def write_run_file(directory, ranks=(1, 1), settings=""):
-    """A run file with a region r0, r1... for each number of ranks."""
-    regions = (f'[[region]]\nname = "r{i}"\nranks_per_node = {n}\n' for i, n in enumerate(ranks))
+def write_run_file(directory, ranks=(1, 1), settings="", devices=()):
+    """A run file with a region r0, r1... for each number of ranks, and their devices."""
+    regions = [f'[[region]]\nname = "r{i}"\nranks_per_node = {n}\n' for i, n in enumerate(ranks)]
+    for i, device in enumerate(devices):
+        regions[i] += f'device = "{device}"\n'
     path = Path(directory) / "run.toml"
     path.write_text(settings + "\n" + "".join(regions))
     return path

@@ -72,7 +72,7 @@ class Recorder(nn.Module):
             advance(sync, samples)
 
         def recorded_report(sync, **metrics):
-            self.record.reports.append(metrics)
+            self.record.reports.append({name: float(value) for name, value in metrics.items()})
             report(sync, **metrics)
 
         farsync.Sync.advance, farsync.Sync.report = recorded_advance, recorded_report

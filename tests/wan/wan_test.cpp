@@ -6,6 +6,7 @@
 #include "core/descriptor.h"
 #include "proto/frame.h"
 #include "tests/support/checks.h"
+#include "wan/backlog.h"
 #include "wan/client.h"
 #include "wan/emulator.h"
 #include "wan/server.h"
@@ -20,7 +21,7 @@ struct Fixture {
                {[this](const Peer& peer, Message message) {
                   received.emplace_back(peer, std::move(message));
                 },
-                [this](const Peer&, const std::string& reason) { lost.push_back(reason); },
+                [this](const Peer&, const std::string& reason, bool) { lost.push_back(reason); },
                 [this](const Endpoint&, const std::string& reason) {
                   lost.push_back("stray: " + reason);
                 }}) {}
@@ -87,10 +88,11 @@ TEST_CASE("a cut, damaged or oversized frame ends its connection with the cause"
   CHECK(f.received.empty());
 }
 
-TEST_CASE("heartbeats keep an idle peer, and a silent one is dropped") {
+TEST_CASE("heartbeats keep each stream of an idle peer, and a silent one is dropped") {
   Fixture f(Seconds{1});
   Client& idle = f.connect(f.server.endpoint());
-  f.run_until([&] { return idle.traffic().down > 0; });
+  idle.widen(3);
+  f.run_until([&] { return idle.streams() == 3; });
   const Descriptor frozen = f.send_raw(encode_message(Hello{Role::rank, "us"}).head);
   f.run_until([&] { return !f.lost.empty(); });
   idle.send(Ready{});
@@ -132,6 +134,94 @@ TEST_CASE("a peer's streams are one peer, whose messages keep their order and wh
   CHECK(f.answers.size() < 100);
 }
 
+TEST_CASE("a limit holds in both directions, over all streams, and only for chunks") {
+  Fixture f;
+  Client& client = f.connect(f.server.endpoint());
+  client.widen(3);
+  client.send(Enter{});
+  f.run_until([&] { return f.received.size() == 1 && client.streams() == 3; });
+  const PeerId id = f.received[0].first.id;
+  f.server.limit(id, 8e6);
+  f.server.send(id, Upload{});
+  f.run_until([&] { return f.answers.size() == 1; });
+
+  Time start = monotonic_now();
+  for (std::size_t i = 0; i < 30; ++i) client.send(OfferChunk{Round{1}, i, zeros(10'000)});
+  client.send(Offer{Round{1}});
+  f.run_until([&] { return f.received.size() == 32; });
+  CHECK((monotonic_now() - start).count() >= 0.28);
+  CHECK(std::holds_alternative<OfferChunk>(f.received.back().second));
+
+  start = monotonic_now();
+  f.server.send(id, UpdateChunk{Round{1}, 0, zeros(300'000)});
+  f.run_until([&] { return f.answers.size() == 2; });
+  CHECK((monotonic_now() - start).count() >= 0.28);
+
+  f.server.send(id, UpdateChunk{Round{2}, 0, zeros(300'000)});
+  f.server.limit(id, 8e3);  // At this rate the chunk would take five minutes.
+  f.run_until([&, end = monotonic_now() + Seconds{0.05}] { return monotonic_now() > end; });
+  f.server.close(id, Failure{"go away"});
+  f.run_until([&] { return !f.client_errors.empty(); });
+  CHECK(f.client_errors[0] == "go away");
+}
+
+TEST_CASE("a limit is kept to the byte, and a pause is not saved up") {
+  Backlog backlog;
+  backlog.limit(8e6);
+  for (const Time now : {Time{Seconds{10}}, Time{Seconds{20}}}) {
+    Backlog::Slot slot{};
+    for (std::size_t left = 1'000'000; left > 0; left -= slot.bytes) slot = backlog.book(now, left);
+    CHECK((slot.start - now).count() == doctest::Approx(0.99));
+  }
+}
+
+TEST_CASE("a sender hears when its chunks have gone, and not while they wait") {
+  Fixture f;
+  f.connect(f.server.endpoint()).send(Enter{});
+  f.run_until([&] { return f.received.size() == 1; });
+  const PeerId id = f.received[0].first.id;
+  for (std::size_t i = 0; i < 20; ++i) f.server.send(id, FrozenChunk{i, zeros(1 << 20)});
+  std::optional<std::uint64_t> sent;
+  f.server.when_sent(id, [&] { sent = f.server.traffic("eu").down; });
+  f.run_until([&] { return f.answers.size() == 20; });
+  CHECK(sent > 19 << 20);
+}
+
+TEST_CASE("streams follow the round trip, and the share of the link") {
+  CHECK(streams_for(1e9, Seconds{}) == 1);
+  CHECK(streams_for(1e9, Seconds{0.1}) == 6);
+  CHECK(streams_for(1e9, Seconds{0.27}) == 15);
+  CHECK(streams_for(10e9, Seconds{0.001}) == 4);
+  CHECK(streams_for(100e9, Seconds{0.1}) == kMaxStreams);
+
+  Fixture f;
+  const EmulatedLink link(f.loop, {.rtt = Seconds{0.27}}, f.server.endpoint());
+  Client &alone = f.connect(link.near_end()), &one_of_many = f.connect(link.near_end());
+  alone.follow_link(1);
+  one_of_many.follow_link(1000);
+  f.run_until([&] { return alone.streams() >= 15; });
+  CHECK(one_of_many.streams() == 1);
+}
+
+TEST_CASE("streams are added when more arrives than was assumed") {
+  Fixture f;
+  const EmulatedLink link(f.loop, {.rtt = Seconds{0.1}}, f.server.endpoint());
+  Client& client = f.connect(link.near_end());
+  client.follow_link(1000);
+  client.send(Enter{});
+  f.run_until([&] { return !f.received.empty(); });
+  REQUIRE(client.streams() == 1);
+
+  const Payload chunk = zeros(200'000);
+  const Task feed = [&] {
+    for (int i = 0; i < 20; ++i) f.server.send(f.received[0].first.id, AnchorChunk{0, chunk});
+    f.answers.clear();
+  };
+  Timer feeder(f.loop);
+  feeder.every(Seconds{0.05}, feed);
+  f.run_until([&] { return client.streams() > 1; });
+}
+
 TEST_CASE("when both sides close, neither lingers") {
   Fixture f;
   Client& client = f.connect(f.server.endpoint());
@@ -159,6 +249,41 @@ TEST_CASE("a client may start before the coordinator, and gives up in the end") 
   f.run_until([&] { return region == "eu"; });
 }
 
+TEST_CASE("a client outlives its server, and a lasting failure ends it") {
+  Fixture f;
+  const Endpoint address{"127.0.0.1", free_port("127.0.0.1")};
+  std::vector<Peer> peers;
+  const auto serve = [&] {
+    return std::make_unique<Server>(f.loop, Server::Options{address},
+                                    Server::Handlers{[&](const Peer& peer, const Message& message) {
+                                                       if (std::holds_alternative<Enter>(message))
+                                                         peers.push_back(peer);
+                                                     },
+                                                     [](const Peer&, const std::string&, bool) {}});
+  };
+  const std::unique_ptr<Server> first = serve();
+  std::vector<std::string> seen;
+  std::optional<Client> client;
+  client.emplace(
+      f.loop, Client::Options{address, Role::rank, "eu"},
+      Client::Handlers{.on_lost = [&](const Error& error) { seen.emplace_back(error.what()); },
+                       .on_dropped = [&](const std::string& why) { seen.push_back(why); },
+                       .on_reconnected = [&] { client->send(Enter{}); }});
+  client->widen(3);
+  client->send(Enter{});
+  f.run_until([&] { return peers.size() == 1; });
+  first->shut_down(Failure{"it is moving", true}, [] {});
+  f.run_until([&] { return !seen.empty(); });
+  CHECK(seen[0] == "lost the coordinator at " + address.text() + ": it is moving");
+
+  client->send(Enter{});  // This goes nowhere.
+  const std::unique_ptr<Server> second = serve();
+  f.run_until([&] { return peers.size() == 2; });
+  second->close(peers[1].id, Failure{"replaced"});
+  f.run_until([&] { return seen.back() == "replaced"; });
+  CHECK(peers.size() == 2);
+}
+
 TEST_CASE("listening anywhere but on loopback must be asked for") {
   EventLoop loop;
   CHECK_ERROR(Server(loop, {{"0.0.0.0", 0}}, {}), "pass --insecure");
@@ -176,6 +301,41 @@ TEST_CASE("the emulated link delays bytes, and its connections share its rate") 
   f.server.close(f.received[0].first.id, Failure{"bye"});
   f.run_until([&] { return !f.client_errors.empty(); });
   CHECK((monotonic_now() - turn).count() >= 0.1);
+}
+
+TEST_CASE("the emulated link plays its script, from when it is told to") {
+  using Kind = LinkEvent::Kind;
+  const std::pair<LinkEvent, double> cases[] = {
+      {{.kind = Kind::outage, .duration = Seconds{0.3}}, 0.3},
+      {{.kind = Kind::spike, .duration = Seconds{3600}, .rtt = Seconds{0.6}}, 0.3},
+      {{.kind = Kind::slow, .duration = Seconds{3600}, .bits_per_second = 8e5}, 0.3},
+  };
+  for (const auto& [event, least_seconds] : cases) {
+    Fixture f;
+    const LinkEvent endless{.at = Seconds{60}, .duration = Seconds{1e8}};
+    EmulatedLink link(f.loop, {.events = {event, endless}}, f.server.endpoint());
+    Client& client = f.connect(link.near_end());
+    client.send(Enter{});
+    f.run_until([&] { return f.received.size() == 1; });
+
+    const Time start = monotonic_now();
+    link.start_script();
+    client.send(AnchorChunk{0, zeros(30'000)});
+    f.run_until([&] { return f.received.size() == 2; });
+    CHECK((monotonic_now() - start).count() >= least_seconds);
+  }
+}
+
+TEST_CASE("jitter holds bytes up, and keeps their order") {
+  Fixture f;
+  const EmulatedLink link(f.loop, {.bits_per_second = 8e6, .jitter = Seconds{0.6}},
+                          f.server.endpoint());
+  const Time start = monotonic_now();
+  Client& client = f.connect(link.near_end());
+  for (std::size_t i = 0; i < 20; ++i) client.send(AnchorChunk{i, zeros(2000)});
+  f.run_until([&] { return f.received.size() == 20; });
+  CHECK((monotonic_now() - start).count() >= 0.25);  // The longest of 20 draws from 0 to 0.3.
+  CHECK(std::get<AnchorChunk>(f.received.back().second).chunk == 19);
 }
 
 TEST_CASE("addresses are read as people write them") {

@@ -16,7 +16,7 @@ from small_models import OFTEN, assert_raised, assert_same, attached, batch, los
 
 import farsync
 from programs import finish, start, wait_until, write_run_file
-from ranks import run_alone, run_ranks
+from ranks import LiveRun, run_alone, run_ranks
 
 
 def test_a_place_needs_no_torch_and_tells_every_rank_apart(tmp_path):
@@ -137,18 +137,21 @@ def test_ctrl_c_ends_the_wait_for_a_coordinator():
     assert run_alone(script, timeout=30) < 1
 
 
-def test_an_uncaught_exception_reaches_every_rank_as_the_cause(tmp_path):
+def test_an_uncaught_exception_is_its_regions_cause_and_the_others_train_on(tmp_path):
     def rank():
         model, optimizer, sync = attached()
         train(model, optimizer, sync, 3)
         if sync.rank == 1:
             raise OSError("données/\udcff is corrupt")
         train(model, optimizer, sync, 100)
+        sync.finish()
 
-    run = run_ranks(rank, tmp_path, (2, 1), OFTEN, fails=True)
+    with LiveRun(tmp_path, (2, 1), OFTEN) as run:
+        failing, other = run.start_all(rank)
+        assert_raised(failing.results(may_raise=True)[0], "OSError: données/", "is corrupt")
+        other.results()
+        assert run.ended()["steps"] == 100
     assert "OSError: données/" in run.log
-    for result in (run.results[0][0], run.results[1][0]):
-        assert_raised(result, "OSError: données/", "is corrupt")
 
 
 def test_a_script_that_ends_without_finishing_fails_the_run_and_says_why(tmp_path):
@@ -156,6 +159,6 @@ def test_a_script_that_ends_without_finishing_fails_the_run_and_says_why(tmp_pat
         import torch, farsync
         model = torch.nn.Linear(2, 2)
         farsync.attach(model, [], auto_step=False).advance()"""
-    run = start("run", write_run_file(tmp_path, [1]), "--dir", tmp_path / "run", "--",
-                sys.executable, "-c", script)  # fmt: skip
+    run = start("run", write_run_file(tmp_path, [1], "failures.attempts = 1"),
+                "--dir", tmp_path / "run", "--", sys.executable, "-c", script)  # fmt: skip
     assert "the script ended without sync.finish()" in finish(run, status=1).err.splitlines()[-1]

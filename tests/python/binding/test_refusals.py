@@ -18,9 +18,9 @@ def holding(tensor):
     return model
 
 
-def on_a_gpu():
+def on_another_device():
     with FakeTensorMode():
-        return nn.Linear(2, 2, device="cuda")
+        return nn.ParameterDict({"weight": torch.empty(2, device="xpu")})
 
 
 def overlapping():
@@ -30,7 +30,7 @@ def overlapping():
 
 
 MODELS = {
-    "cuda": (on_a_gpu, "`weight` is on cuda:0", "CPU"),
+    "xpu": (on_another_device, "`weight` is on xpu", "NVIDIA"),
     "meta": (lambda: nn.Linear(2, 2, device="meta"), "meta device", "materialise"),
     "lazy": (lambda: nn.LazyLinear(2), "not initialised", "forward pass"),
     "fp64": (lambda: mlp().double(), "`0.weight` is torch.float64", ".float()"),

@@ -98,14 +98,15 @@ def test_the_evaluator_ends_on_the_last_anchor(gpt_run, text):
     assert held_out_losses(output) == pytest.approx([loss], abs=1e-5)
 
 
-def test_the_evaluator_follows_a_live_run_until_it_fails(text, tmp_path):
+def test_the_evaluator_follows_a_live_run_until_it_stops(text, tmp_path):
     endless = [sys.executable, EXAMPLES / "gpt/train.py", text, "--steps", 10**6]
     training = programs.start("run", *run_arguments("evaluator", tmp_path, *endless))
     try:
         assert any("listening on" in line for line in training.stderr)
         evaluator = subprocess.Popen(
             [sys.executable, EXAMPLES / "evaluator/evaluate.py", tmp_path, text, "--pause", "0.2"],
-            env=os.environ | {"PYTHONPATH": str(EXAMPLES / "gpt"), "OMP_NUM_THREADS": "1"},
+            env=os.environ
+            | {"PYTHONPATH": f"{EXAMPLES}/gpt:{ROOT}/python", "OMP_NUM_THREADS": "1"},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -114,7 +115,7 @@ def test_the_evaluator_follows_a_live_run_until_it_fails(text, tmp_path):
     finally:
         training.terminate()
         training.communicate()
-    assert "the run failed" in programs.finish(evaluator, status=1).err
+    programs.finish(evaluator)
     first, second, third = map(int, re.findall(r"step (\d+)", output))
     assert 0 < first < second < third
     assert held_out_losses(output)[-1] < UNTRAINED_LOSS

@@ -1,0 +1,62 @@
+// The commands that change a run's course.
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "core/error.h"
+#include "store/inspect.h"
+#include "store/rewind.h"
+#include "store/run_directory.h"
+#include "wan/operator.h"
+
+namespace farsync::cli {
+namespace {
+
+void give(Console& console, const std::string& target, const Message& order) {
+  const std::string answer = give_order(target, order);
+  console.result({{"answer", answer}}, printable(answer) + "\n");
+}
+
+void list_anchors(Console& console, const Disk& disk) {
+  Json anchors = Json::array();
+  std::string text = "Anchors are kept at these steps:\n";
+  for (const KeptAnchor& anchor : kept_anchors(disk)) {
+    anchors.push_back({{"step", anchor.step.number},
+                       {"round", anchor.round.number},
+                       {"milestone", anchor.milestone}});
+    text += fmt::format("  {}{}\n", anchor.step, anchor.milestone ? " (a milestone)" : "");
+  }
+  const Step newest = read_status(disk).step;
+  console.result(
+      {{"anchors", anchors}, {"step", newest.number}},
+      text + fmt::format(
+                 "The log leads from the last few of them to step {}. Choose a step with --step.\n",
+                 newest));
+}
+
+}  // namespace
+
+void stop(Console& console, const OrderArguments& arguments) {
+  give(console, arguments.target, Stop{});
+}
+
+void drain(Console& console, const OrderArguments& arguments) {
+  give(console, arguments.target, Drain{arguments.region});
+}
+
+void set(Console& console, const OrderArguments& arguments) {
+  give(console, arguments.target, Change{arguments.settings});
+}
+
+void rewind(Console& console, const RewindArguments& arguments) {
+  const std::unique_ptr<Disk> disk = open_run(arguments.directory);
+  if (!arguments.step) return list_anchors(console, *disk);
+  if (live_address(arguments.directory)) {
+    refuse("the run in {} is running: stop it first", arguments.directory);
+  }
+  RunDirectory directory(arguments.directory);
+  const Step step = farsync::rewind(directory.disk(), Step{*arguments.step});
+  console.result({{"step", step.number}},
+                 fmt::format("The run will go on from step {} when it is next started.\n", step));
+}
+
+}  // namespace farsync::cli

@@ -1,0 +1,23 @@
+farsync_library(sims
+  accounts.cpp
+  clock.cpp
+  coordinator_driver.cpp
+  costs.cpp
+  failures.cpp
+  ledger.cpp
+  network.cpp
+  node_driver.cpp
+  parcels.cpp
+  rank_driver.cpp
+  recording.cpp
+  remedies.cpp
+  ring.cpp
+  search.cpp
+  simulate.cpp
+  simulated_log.cpp
+  star.cpp
+  tuner.cpp
+  PUBLIC farsync_core
+  PRIVATE farsync_compression farsync_proto farsync_rounds)
+
+add_subdirectory(faults)

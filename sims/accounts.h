@@ -1,0 +1,22 @@
+// Turns what a simulation counted into its result.
+#pragma once
+
+#include "sims/ledger.h"
+#include "sims/simulate.h"
+
+namespace farsync::sims {
+
+// The cost of so many bytes on a region's link.
+double egress_usd(const RunFile& run, int region, double bytes);
+
+// Splits all of a region's waiting. What its critical path does not explain, it spent waiting for
+// other regions' steps.
+Delays explain(Seconds waited, const Delays& path);
+
+// As shares of `whole`, the largest first.
+std::vector<Part> parts_of(const Delays& delays, Seconds whole, const RunFile& run);
+
+// Data-parallel training across the same links, in closed form.
+Outcome every_step(const RunFile& run, std::int64_t steps);
+
+}  // namespace farsync::sims
