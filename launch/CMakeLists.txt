@@ -6,6 +6,7 @@ farsync_library(launch
   local_run.cpp
   node.cpp
   node_line.cpp
+  ray/job.cpp
   services.cpp
   spawn.cpp
   PUBLIC farsync_core farsync_gpu_discovery farsync_proto farsync_wan
