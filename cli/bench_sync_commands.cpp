@@ -103,8 +103,9 @@ void bench_wan(Console& console, const BenchArguments& arguments) {
                                   parse_duration(arguments.idle),
                                   arguments.overrides,
                                   arguments.peers,
-                                  [&](const std::string& line) { console.note(printable(line)); }};
-  const auto [run, sync, floors, peers] = bench::measure_wan(options);
+                                  [&](const std::string& line) { console.note(printable(line)); },
+                                  arguments.tls};
+  const auto [run, sync, floors, peers, with_tls] = bench::measure_wan(options);
   const bench::WanResults::Attempt& floor = floors.front();
   const auto bits = [&](std::int64_t bytes) {
     return 8 * static_cast<double>(bytes) / static_cast<double>(options.values);
@@ -133,6 +134,13 @@ void bench_wan(Console& console, const BenchArguments& arguments) {
   for (const auto& [streams, congestion, time] : floors) {
     object["floors"].push_back(
         {{"streams", streams}, {"congestion", name_of(congestion)}, {"seconds", time.count()}});
+  }
+  if (with_tls) {
+    text += fmt::format("{:>8.3f} s  farsync with TLS, {} streams: {:.2f}× its time without\n",
+                        with_tls->time.count(), with_tls->streams, with_tls->time / sync.time);
+    object["tls"] = {{"seconds", with_tls->time.count()},
+                     {"streams", with_tls->streams},
+                     {"ratio", with_tls->time / sync.time}};
   }
   for (const bench::PeerResult& peer : peers) {
     text += fmt::format("{:>8.3f} s  {}: {:.2f}× farsync's time\n", peer.time.count(),

@@ -12,6 +12,7 @@ struct BenchArguments {
   std::string largest = "256MiB", values = "67108864", idle = "0s", parameters = "600M";
   int rounds = 5, ranks = 10'240;
   std::vector<std::string> overrides, peers;
+  bool tls = false;
 };
 
 void bench_collectives(Console& console, const BenchArguments& arguments);

@@ -1,4 +1,4 @@
-// The program's commands. main.cpp parses their arguments, and they print their results.
+// The program's commands. arguments/ parses their arguments, and they print their results.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cli/console.h"
+#include "cli/target.h"
 #include "core/run_file.h"
 #include "launch/local_run.h"
 
@@ -46,19 +47,28 @@ struct CoordinatorArguments {
   RunFileArguments file;
   std::optional<std::string> directory;
   std::string listen = "127.0.0.1:0";
-  bool insecure = false, recover = false;
+  Security security{Security::from_environment().credentials};  // Opening up takes the flag.
+  bool recover = false;
 };
 void coordinator(Console& console, const CoordinatorArguments& arguments);
 
 struct NodeArguments {
   std::string coordinator, region, host;
-  bool insecure = false;
+  Security security = Security::from_environment();
   std::vector<std::string> command;
 };
 void node(Console& console, const NodeArguments& arguments);
 
+struct CredentialsArguments {
+  RunFileArguments file;
+  std::string directory;
+  int days = 0;
+};
+void credentials(Console& console, const CredentialsArguments& arguments);
+
 struct OrderArguments {
-  std::string target, region;
+  TargetArguments target;
+  std::string region;
   std::vector<std::string> settings;
 };
 void stop(Console& console, const OrderArguments& arguments);
@@ -71,10 +81,11 @@ struct RewindArguments {
 };
 void rewind(Console& console, const RewindArguments& arguments);
 
-void status(Console& console, const std::string& target);
+void status(Console& console, const TargetArguments& arguments);
 
 struct ExportArguments {
-  std::string target, output, part;
+  TargetArguments target;
+  std::string output, part;
   std::optional<std::int64_t> step;
 };
 void export_model(Console& console, const ExportArguments& arguments);

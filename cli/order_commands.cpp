@@ -11,8 +11,9 @@
 namespace farsync::cli {
 namespace {
 
-void give(Console& console, const std::string& target, const Message& order) {
-  const std::string answer = give_order(target, order);
+void give(Console& console, const TargetArguments& arguments, const Message& order) {
+  const Target target = reach(arguments);
+  const std::string answer = give_order(target.where, order, target.security);
   console.result({{"answer", answer}}, printable(answer) + "\n");
 }
 

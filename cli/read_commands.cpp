@@ -18,8 +18,9 @@ void check(Console& console, const RunFileArguments& file) {
   console.result(Json::parse(farsync::to_json(run)), to_toml(run));
 }
 
-void status(Console& console, const std::string& target) {
-  const Status status = fetch_status(target);
+void status(Console& console, const TargetArguments& arguments) {
+  const Target target = reach(arguments);
+  const Status status = fetch_status(target.where, target.security);
   console.result(to_json(status), describe(status));
 }
 
@@ -33,7 +34,8 @@ void export_model(Console& console, const ExportArguments& arguments) {
   }
   std::optional<Step> step;
   if (arguments.step) step = Step{*arguments.step};
-  const Snapshot snapshot = fetch_snapshot(arguments.target, step);
+  const Target target = reach(arguments.target);
+  const Snapshot snapshot = fetch_snapshot(target.where, step, target.security);
   const std::size_t tensors = write_safetensors(
       snapshot, arguments.part, *open_disk(output.parent_path()), output.filename());
   console.result({{"file", arguments.output},

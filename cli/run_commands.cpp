@@ -11,7 +11,6 @@
 #include "core/error.h"
 #include "launch/gpu_assignment.h"
 #include "launch/node.h"
-#include "wan/client.h"
 
 namespace farsync::cli {
 
@@ -86,7 +85,7 @@ void coordinator(Console& console, const CoordinatorArguments& arguments) {
   const RunFile run = arguments.file.read();
   const std::filesystem::path directory = choose_directory(arguments.directory, run);
   keep_freed_memory();
-  Coordinator coordinator({run, directory, Endpoint::parse(arguments.listen), arguments.insecure,
+  Coordinator coordinator({run, directory, Endpoint::parse(arguments.listen), arguments.security,
                            [&](const std::string& text, bool warning) {
                              console.note((warning ? "warning: " : "") + printable(text));
                            },
@@ -101,9 +100,8 @@ void coordinator(Console& console, const CoordinatorArguments& arguments) {
 }
 
 void node(Console& console, const NodeArguments& arguments) {
-  supervise_node({Endpoint::parse(arguments.coordinator), arguments.region,
-                  arguments.insecure || insecure_by_environment(), arguments.host,
-                  arguments.command,
+  supervise_node({Endpoint::parse(arguments.coordinator), arguments.region, arguments.security,
+                  arguments.host, arguments.command,
                   [&](Output output, std::string_view line) { console.line(output, line); }});
   console.result({{"region", arguments.region}}, "");
 }

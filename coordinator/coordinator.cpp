@@ -17,6 +17,7 @@
 #include "store/replay.h"
 #include "store/run_directory.h"
 #include "wan/server.h"
+#include "wan/stray_log.h"
 
 namespace farsync {
 
@@ -38,12 +39,17 @@ class Coordinator::Driver {
  public:
   explicit Driver(Options options)
       : options_(std::move(options)),
-        server_(loop_, {options_.listen, options_.insecure, options_.run.sync.timeout},
+        server_(loop_, {options_.listen, options_.security, options_.run.sync.timeout},
                 {[this](const Peer& peer, Message message) { receive(peer, std::move(message)); },
                  [this](const Peer& peer, const std::string& why, bool silent) {
                    handle(Disconnected{peer, why, silent});
                  },
-                 [this](const Endpoint& from, const std::string& why) { note_stray(from, why); }}) {
+                 [this](const Endpoint& from, const std::string& why) {
+                   note_stray(strays_, from, why);
+                 },
+                 [this](const Endpoint& from, const std::string& why) {
+                   note_stray(refusals_, from, why);
+                 }}) {
     log_.append(earlier_.regions.empty() ? status() : restarting(earlier_));
     directory_.publish_address(endpoint().text());
   }
@@ -69,7 +75,7 @@ class Coordinator::Driver {
   }
 
  private:
-  static constexpr Seconds kStatusPeriod{1}, kStrayPeriod{10};
+  static constexpr Seconds kStatusPeriod{1};
 
   Origin open_run() {
     check_continues(options_.directory, options_.run);
@@ -130,10 +136,9 @@ class Coordinator::Driver {
     }
   }
 
-  void note_stray(const Endpoint& from, const std::string& reason) {
-    if (monotonic_now() < strays_ignored_until_) return;
-    strays_ignored_until_ = monotonic_now() + kStrayPeriod;
-    options_.announce(fmt::format("closed a connection from {}: {}", from.text(), reason), true);
+  void note_stray(StrayLog& log, const Endpoint& from, const std::string& reason) {
+    const std::string line = fmt::format("refused a connection from {}: {}", from.host, reason);
+    if (log.admits(monotonic_now(), line)) options_.announce(line, true);
   }
 
   Status status() const {
@@ -275,7 +280,7 @@ class Coordinator::Driver {
   Readers readers_{loop_, server_, directory_.disk()};
 
   Timer timer_{loop_}, status_timer_{loop_};
-  Time strays_ignored_until_;
+  StrayLog strays_{1}, refusals_{32};  // Apart, so that noise cannot hide a member's trouble.
   bool changed_ = false, exiting_ = false;
   Status last_status_;
 

@@ -9,6 +9,7 @@
 #include "core/run_file.h"
 #include "proto/status.h"
 #include "wan/endpoint.h"
+#include "wan/security.h"
 
 namespace farsync {
 
@@ -18,7 +19,7 @@ class Coordinator {
     RunFile run;
     std::filesystem::path directory;
     Endpoint listen{"127.0.0.1", 0};
-    bool insecure = false;
+    Security security;
 
     // What the user should hear of, on the thread of `run`.
     std::function<void(const std::string& text, bool warning)> announce;

@@ -1,6 +1,7 @@
 #include "launch/node.h"
 
 #include <csignal>
+#include <filesystem>
 #include <optional>
 
 #include "core/units.h"
@@ -196,7 +197,7 @@ class Node {
   Timer timer_{loop_}, patience_{loop_};
   NodeLine line_{
       loop_,
-      {options_.coordinator, Role::node, options_.region, options_.insecure, kCoordinatorStartup},
+      {options_.coordinator, Role::node, options_.region, options_.security, kCoordinatorStartup},
       options_.host,
       {[this](const Message& message) { receive(message); },
        [this](const Error& error) { give_up(error); },
@@ -226,7 +227,10 @@ Command rank_command(const NodeOptions& options, const Placement& placement, int
   Environment& env = command.settings;
   env["FARSYNC_COORDINATOR"] = options.coordinator.text();
   env["FARSYNC_REGION"] = options.region;
-  if (options.insecure) env["FARSYNC_INSECURE"] = "1";
+  // A trainer may change its directory before it joins.
+  const std::string& credentials = options.security.credentials;
+  env["FARSYNC_CREDENTIALS"] = credentials.empty() ? "" : std::filesystem::absolute(credentials);
+  if (options.security.insecure) env["FARSYNC_INSECURE"] = "1";
   if (!placement.state_dir.empty()) env["FARSYNC_STATE_DIR"] = placement.state_dir;
   env["FARSYNC_INCARNATION"] = std::to_string(placement.incarnation);
   env["RANK"] = std::to_string(placement.node * placement.ranks_per_node + local_rank);

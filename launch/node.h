@@ -10,13 +10,14 @@
 #include "launch/spawn.h"
 #include "proto/messages.h"
 #include "wan/endpoint.h"
+#include "wan/security.h"
 
 namespace farsync {
 
 struct NodeOptions {
   Endpoint coordinator;
   std::string region;
-  bool insecure = false;
+  Security security;
   std::string
       host;  // At which the region's other nodes reach this one. Empty: as the coordinator does.
   std::vector<std::string> command;

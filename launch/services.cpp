@@ -18,6 +18,7 @@ pid_t Services::start(const std::string& name, const std::string& label, Command
                       const std::function<void(const Ending&)>& on_exit) {
   command.arguments.insert(command.arguments.begin(), program_);
   command.orphan_signal = SIGINT;
+  command.settings["FARSYNC_CREDENTIALS"] = "";  // The user's own would be for another run.
   const auto error = std::make_shared<std::string>();
   const auto print = [this, label, error](Output output, std::string_view line) {
     if (line.starts_with('[')) {  // A rank's, and labelled already.

@@ -106,7 +106,7 @@ int number_from_environment(const char* variable, int absent) {
 
 RankAgent::Options to_options(const farsync_options& given) {
   RankAgent::Options options{.region = setting(given.region, "FARSYNC_REGION"),
-                             .insecure = insecure_by_environment(),
+                             .security = Security::from_environment(),
                              .rank = given.rank,
                              .ranks = given.rank_count,
                              .state_dir = setting(given.state_dir, "FARSYNC_STATE_DIR"),

@@ -18,7 +18,7 @@ constexpr std::size_t kMaxMetricNameBytes = 256;
 RankAgent::RankAgent(Options options) : options_(std::move(options)), process_(::getpid()) {
   if (!options_.coordinator) return;
   session_ = std::make_unique<Session>(Session::Options{
-      {*options_.coordinator, Role::rank, options_.region, options_.insecure, kCoordinatorStartup},
+      {*options_.coordinator, Role::rank, options_.region, options_.security, kCoordinatorStartup},
       options_.rank,
       options_.ranks,
       options_.incarnation,

@@ -21,7 +21,7 @@ class RankAgent {
   struct Options {
     std::optional<Endpoint> coordinator;  // None: train alone.
     std::string region;
-    bool insecure = false;
+    Security security;
     int rank = 0, ranks = 1;
     std::function<bool()> interrupted;
     std::filesystem::path state_dir;

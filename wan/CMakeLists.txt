@@ -1,17 +1,23 @@
 farsync_library(wan
+  certificate.cpp
   checksums.cpp
   client.cpp
   connection.cpp
+  credentials.cpp
   emulator.cpp
   endpoint.cpp
   event_loop.cpp
+  identity.cpp
   operator.cpp
   reader.cpp
+  security.cpp
   server.cpp
   socket.cpp
+  tls.cpp
+  transport.cpp
   PUBLIC farsync_core farsync_proto farsync_store
-  PRIVATE asio)
+  PRIVATE asio OpenSSL::SSL)
 
 # GCC 12 takes the recycling allocator of Asio's coroutine frames for a mismatch.
-set_source_files_properties(checksums.cpp connection.cpp
+set_source_files_properties(checksums.cpp connection.cpp transport.cpp
   PROPERTIES COMPILE_OPTIONS -Wno-mismatched-new-delete)

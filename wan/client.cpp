@@ -1,7 +1,6 @@
 #include "wan/client.h"
 
 #include <asio/co_spawn.hpp>
-#include <cstdlib>
 
 #include "core/link.h"
 #include "core/random_id.h"
@@ -91,6 +90,7 @@ class Client::State {
   }
 
   asio::awaitable<void> connect_first() {
+    load_credentials();
     const Time deadline = monotonic_now() + options_.patience;
     const std::string where = options_.coordinator.text();
     asio::steady_timer timer(loop_.context());
@@ -109,12 +109,48 @@ class Client::State {
     }
   }
 
+  void load_credentials() {
+    const std::string& directory = options_.security.credentials;
+    if (!directory.empty()) tls_ = std::make_shared<Tls>(directory, Side::peer);
+  }
+
+  // A certificate may run out in the middle of a run. The peer then waits, as it would for a
+  // coordinator that is away, and goes on once the files have been renewed.
+  void note_refusal(const std::string& refusal) {
+    if (std::exchange(last_refusal_, refusal) != refusal && handlers_.on_waiting) {
+      handlers_.on_waiting(
+          fmt::format("cannot reconnect to the coordinator at {}, and will keep trying: {}",
+                      options_.coordinator.text(), refusal));
+    }
+  }
+
+  bool reload_credentials() try {
+    load_credentials();
+    return true;
+  } catch (const Error& error) {  // They may be half renewed.
+    note_refusal(error.what());
+    return false;
+  }
+
+  void on_stream_lost(const Connection& stream, const std::string& reason, Connection::Loss loss) {
+    if (loss != Connection::Loss::refused) {
+      drop(reason, loss == Connection::Loss::garbled && !stream.is_established());
+    } else if (ever_answered_) {
+      note_refusal(reason);
+      drop(reason);
+    } else {
+      lose({Error::Cause::failed, fmt::format("cannot connect to the coordinator at {}: {}",
+                                              options_.coordinator.text(), reason)});
+    }
+  }
+
   asio::awaitable<void> connect_again() {
     asio::steady_timer timer(loop_.context());
     while (!closed_) {
       co_await sleep_until(timer, monotonic_now() + pause_);
       pause_ = std::clamp(pause_ * 2, kFirstPause, kLongestPause);
-      if (!closed_ && !co_await try_every_address()) co_return;
+      if (closed_ || !reload_credentials()) continue;
+      if (!co_await try_every_address()) co_return;
     }
   }
 
@@ -126,10 +162,11 @@ class Client::State {
         options_.coordinator.host, port, asio::redirect_error(asio::use_awaitable, error));
     for (const auto& each : addresses) {
       address_ = each.endpoint();
-      if (!options_.insecure && !address_.address().is_loopback()) {
+      if (!options_.security.may_leave_loopback() && !address_.address().is_loopback()) {
         refuse(
             "the coordinator's address {} is not on loopback, and the model would travel "
-            "unencrypted: set FARSYNC_INSECURE=1 if that network is private",
+            "unencrypted: set FARSYNC_CREDENTIALS, or set FARSYNC_INSECURE=1 if that network is "
+            "private",
             options_.coordinator.text());
       }
       error = co_await connect(generation_);
@@ -158,11 +195,10 @@ class Client::State {
     tune(socket);
     std::error_code ignored;
     local_host_ = socket.local_endpoint(ignored).address().to_string();
-    const auto stream =
-        std::make_shared<Connection>(std::move(socket), Connection::Side::peer, timeout_);
+    const auto stream = std::make_shared<Connection>(std::move(socket), Side::peer, tls_, timeout_);
     const auto on_lost = [this, raw = stream.get()](const std::string& reason,
                                                     Connection::Loss loss) {
-      drop(reason, loss == Connection::Loss::garbled && !raw->is_established());
+      on_stream_lost(*raw, reason, loss);
     };
     stream->start(
         {[this, raw = stream.get()](Message message) { receive(*raw, std::move(message)); },
@@ -186,7 +222,9 @@ class Client::State {
       if (heartbeat->timeout == Seconds{}) return;
       stream.establish(timeout_ = heartbeat->timeout);
       if (std::exchange(answered_, true)) return;
-      rtt_ = monotonic_now() - connected_at_;
+      ever_answered_ = true;
+      last_refusal_.clear();
+      rtt_ = monotonic_now() - stream.opened_at();
       widen(wanted_);
       // Not sooner: a proxy takes connections whether or not the coordinator is behind it.
       if (generation_ > 0) handlers_.on_reconnected();
@@ -237,7 +275,8 @@ class Client::State {
   const Handlers handlers_;
 
   asio::ip::tcp::endpoint address_;
-  std::string local_host_;
+  std::shared_ptr<const Tls> tls_;
+  std::string local_host_, last_refusal_;
   Streams streams_;
   std::vector<Message> early_;
   int wanted_ = 1, opened_ = 1;  // Streams of this connection.
@@ -250,7 +289,7 @@ class Client::State {
   double last_rate_ = 0;
   std::uint64_t gauged_bytes_ = 0;
   Traffic past_;
-  bool answered_ = false, closed_ = false;
+  bool answered_ = false, ever_answered_ = false, closed_ = false;
   Task when_connected_, when_gone_;
 };
 
@@ -270,11 +309,6 @@ Traffic Client::traffic() const { return state_->traffic(); }
 
 void Client::close(const std::optional<Message>& last_words, Task done) {
   state_->close(last_words, std::move(done));
-}
-
-bool insecure_by_environment() {
-  const char* value = std::getenv("FARSYNC_INSECURE");
-  return value != nullptr && std::string_view(value) == "1";
 }
 
 }  // namespace farsync

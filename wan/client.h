@@ -10,6 +10,7 @@
 #include "proto/messages.h"
 #include "wan/endpoint.h"
 #include "wan/event_loop.h"
+#include "wan/security.h"
 
 namespace farsync {
 
@@ -22,9 +23,9 @@ class Client {
     Endpoint coordinator;
     Role role = Role::reader;
     std::string region;
-    bool insecure = false;  // Allows an address other than loopback.
-    Seconds patience{};     // How long to keep trying while nothing listens there.
-    Seconds timeout{60};    // Until the coordinator has given its own.
+    Security security;
+    Seconds patience{};   // How long to keep trying while nothing listens there.
+    Seconds timeout{60};  // Until the coordinator has given its own.
   };
 
   struct Handlers {
@@ -33,7 +34,8 @@ class Client {
     // Called once at most, and never after `close`. A lasting Failure comes here.
     std::function<void(const Error&)> on_lost;
 
-    // Called once if the first attempt to connect fails, and there will be more.
+    // Called once if the first attempt to connect fails and there will be more, and once for each
+    // fault of credentials that had been good.
     std::function<void(const std::string& notice)> on_waiting;
 
     // With these, a connection that breaks is not lost: another is tried until `close`. What is
@@ -73,8 +75,5 @@ class Client {
   class State;
   std::unique_ptr<State> state_;
 };
-
-// Whether FARSYNC_INSECURE=1 is set.
-bool insecure_by_environment();
 
 }  // namespace farsync

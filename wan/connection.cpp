@@ -2,7 +2,6 @@
 
 #include <array>
 #include <asio/co_spawn.hpp>
-#include <asio/write.hpp>
 
 #include "core/error.h"
 #include "core/units.h"
@@ -17,25 +16,26 @@ constexpr Seconds kLongestIdle{15};  // Well below the time in which firewalls f
 
 }  // namespace
 
-Connection::Connection(Socket socket, Side side, Seconds timeout)
-    : socket_(std::move(socket)),
+Connection::Connection(Socket socket, Side side, std::shared_ptr<const Tls> tls, Seconds timeout)
+    : transport_(std::move(socket), side, std::move(tls)),
       writer_bell_(socket_.get_executor()),
       pacer_(socket_.get_executor()),
       watchdog_(socket_.get_executor()),
-      side_(side),
-      timeout_(timeout) {}
+      timeout_(timeout),
+      max_frame_bytes_(kMaxFirstFrameBytes) {}
 
 void Connection::start(Handlers handlers, std::function<void()> on_gone) {
   handlers_ = std::move(handlers);
   on_gone_ = std::move(on_gone);
   asio::co_spawn(socket_.get_executor(), read_frames(shared_from_this()), rethrow);
-  asio::co_spawn(socket_.get_executor(), write_frames(shared_from_this()), rethrow);
   asio::co_spawn(socket_.get_executor(), watch(shared_from_this()), rethrow);
 }
 
-void Connection::establish(Seconds timeout) {
+void Connection::establish(Seconds timeout, std::size_t max_frame_bytes) {
   established_ = true;
   timeout_ = timeout;
+  max_frame_bytes_ = max_frame_bytes;
+  last_read_ = monotonic_now();
   watchdog_.cancel();
 }
 
@@ -82,14 +82,18 @@ void Connection::abort() {
   if (on_gone_) on_gone_();
 }
 
-asio::awaitable<void> Connection::read_frames(Self /*self*/) {
+asio::awaitable<void> Connection::read_frames(Self self) {
+  read_error_ = co_await transport_.open();
+  opened_at_ = monotonic_now();
+  asio::co_spawn(socket_.get_executor(), write_frames(self), rethrow);
   try {
+    if (read_error_) fail("{}", cause_of_read_error());
     while (!closing_) {
       Message message = co_await read_frame();
       if (!closing_) handlers_.on_message(std::move(message));
     }
   } catch (const Error& error) {
-    lose(error.what(), read_ended_ ? Loss::closed : Loss::garbled);
+    lose(error.what(), kind_of_loss());
   }
 
   // Closing with bytes unread would reset the stream, and the other side might lose our last words.
@@ -106,9 +110,9 @@ asio::awaitable<Message> Connection::read_frame() {
   co_await read_exactly(raw, 0, kHeaderBytes);
   const FrameHeader header = decode_header(Medium::wire, raw);
   const std::size_t whole = header.frame_bytes();
-  if (!established_ && whole > kMaxFirstFrameBytes) {
-    fail("an oversized frame: a connection's first has {} bytes, and the limit is {}", whole,
-         kMaxFirstFrameBytes);
+  if (whole > max_frame_bytes_) {
+    fail("an oversized frame: it has {} bytes, and the limit for {} is {}", whole,
+         established_ ? "this role" : "a connection's first", max_frame_bytes_);
   }
 
   std::string control(header.control_bytes, '\0');
@@ -122,20 +126,27 @@ asio::awaitable<Message> Connection::read_frame() {
 asio::awaitable<void> Connection::read_exactly(std::span<std::byte> bytes, std::size_t done,
                                                std::size_t whole) {
   while (!bytes.empty()) {
-    const std::size_t count =
-        co_await socket_.async_read_some(asio::buffer(bytes.data(), bytes.size()),
-                                         asio::redirect_error(asio::use_awaitable, read_ended_));
-    if (const std::error_code error = read_ended_) {
-      const bool closed = error == asio::error::eof || error == asio::error::connection_reset;
-      const std::string cause = closed ? "the connection closed" : error.message();
+    const std::size_t count = co_await transport_.read_some(bytes, read_error_);
+    if (read_error_) {
+      const std::string cause = cause_of_read_error();
       if (done == 0) fail("{}", cause);
       fail("a cut frame: {} after {} of {} bytes", cause, done, whole);
     }
-    last_read_ = monotonic_now();
+    if (established_) last_read_ = monotonic_now();
     bytes_received_ += count;
     bytes = bytes.subspan(count);
     done += count;
   }
+}
+
+std::string Connection::cause_of_read_error() const {
+  if (Transport::means_closed(read_error_)) return "the connection closed";
+  return transport_.refusal(read_error_).value_or(read_error_.message());
+}
+
+Connection::Loss Connection::kind_of_loss() const {
+  if (!read_error_) return Loss::garbled;
+  return !established_ && transport_.refusal(read_error_) ? Loss::refused : Loss::closed;
 }
 
 asio::awaitable<void> Connection::write_frames(Self /*self*/) {
@@ -176,12 +187,7 @@ asio::awaitable<std::error_code> Connection::write(const Frame& frame) {
     const std::size_t of_head = std::min(slot.bytes, parts[0].size());
     const std::array<asio::const_buffer, 2> burst = {asio::buffer(parts[0], of_head),
                                                      asio::buffer(parts[1], slot.bytes - of_head)};
-    // Left to itself, Asio writes 64 KiB at a time.
-    const auto all_at_once = [](const std::error_code& failed, std::size_t /*written*/) {
-      return failed ? 0 : SIZE_MAX;
-    };
-    bytes_sent_ += co_await asio::async_write(socket_, burst, all_at_once,
-                                              asio::redirect_error(asio::use_awaitable, error));
+    bytes_sent_ += co_await transport_.write(burst, error);
     last_written_ = monotonic_now();
     parts[0] += of_head;
     parts[1] += slot.bytes - of_head;
@@ -200,7 +206,7 @@ asio::awaitable<void> Connection::watch(Self /*self*/) {
     } else if (now - last_read_ >= timeout_ && socket_.available(ignored) == 0) {
       // Both sides may show this reason, so it reads the same from either.
       lose(fmt::format("nothing {} the coordinator for {}",
-                       side_ == Side::coordinator ? "reached" : "came from",
+                       transport_.side() == Side::coordinator ? "reached" : "came from",
                        format_duration(timeout_)),
            Loss::silent);
     } else if (established_ && now - last_written_ >= period && !writing_ && queue_.empty()) {

@@ -10,13 +10,13 @@
 
 #include "proto/frame.h"
 #include "wan/backlog.h"
-#include "wan/socket.h"
+#include "wan/transport.h"
 
 namespace farsync {
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  enum class Loss { closed, silent, garbled };
+  enum class Loss { closed, silent, garbled, refused };
 
   struct Handlers {
     // If it throws, the connection ends as it does on a bad frame.
@@ -26,14 +26,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::function<void(const std::string& reason, Loss)> on_lost;
   };
 
-  enum class Side { coordinator, peer };
-
-  // Until `establish`, it takes only small frames and sends no heartbeats.
-  Connection(Socket socket, Side side, Seconds timeout);
+  // Until `establish`, it takes only small frames and sends no heartbeats, and `timeout` runs from
+  // now, however many bytes trickle in. `tls` may be null.
+  Connection(Socket socket, Side side, std::shared_ptr<const Tls> tls, Seconds timeout);
 
   // It keeps itself alive from here until the socket is closed, and then calls `on_gone`.
   void start(Handlers handlers, std::function<void()> on_gone = {});
-  void establish(Seconds timeout);
+  void establish(Seconds timeout, std::size_t max_frame_bytes = SIZE_MAX);
 
   // These go ahead of the backlog.
   void send(const Message& message);
@@ -47,6 +46,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Halt nothing else matters, so that goes ahead of the queue.
   void close(const std::optional<Message>& last_words = std::nullopt);
 
+  // Closes the socket here and now.
+  void abort();
+
+  const Transport& transport() const { return transport_; }
+  Time opened_at() const { return opened_at_; }  // When its first frame could leave.
   bool is_established() const { return established_; }
   bool is_open() const { return !closing_; }
   std::uint64_t bytes_sent() const { return bytes_sent_; }
@@ -59,23 +63,26 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::awaitable<Message> read_frame();
   asio::awaitable<void> read_exactly(std::span<std::byte> bytes, std::size_t done,
                                      std::size_t whole);
+  std::string cause_of_read_error() const;
+  Loss kind_of_loss() const;
   asio::awaitable<void> write_frames(Self self);
   asio::awaitable<std::error_code> write(const Frame& frame);
   asio::awaitable<void> watch(Self self);
   void lose(const std::string& reason, Loss loss);
-  void abort();
   bool has_work() const { return !queue_.empty() || (backlog_ && !backlog_->empty()); }
 
-  Socket socket_;
+  Transport transport_;
+  Socket& socket_ = transport_.socket();
   asio::steady_timer writer_bell_, pacer_, watchdog_;
   Handlers handlers_;
   std::function<void()> on_gone_;
 
-  const Side side_;
   Seconds timeout_;
+  std::size_t max_frame_bytes_;
   bool established_ = false, closing_ = false;
-  std::error_code read_ended_;
-  Time last_read_ = monotonic_now(), last_written_ = last_read_;
+  std::error_code read_error_;  // What ended the frames,
+  std::error_code read_ended_;  // and what ended the bytes.
+  Time last_read_ = monotonic_now(), last_written_ = last_read_, opened_at_;
 
   std::deque<std::shared_ptr<const Frame>> queue_;
   std::shared_ptr<Backlog> backlog_;

@@ -137,7 +137,7 @@ class Pump {
 class EmulatedLink::State {
  public:
   State(EventLoop& loop, const Link& link, const Endpoint& far_end)
-      : acceptor_(listen_on(loop.context(), {"127.0.0.1", 0}, /*insecure=*/false)),
+      : acceptor_(listen_on(loop.context(), {"127.0.0.1", 0}, /*anywhere=*/false)),
         near_end_(to_endpoint(acceptor_.local_endpoint())),
         far_end_(asio::ip::make_address(far_end.host), far_end.port),
         up_(link, 0),

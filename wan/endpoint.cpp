@@ -30,7 +30,7 @@ std::string Endpoint::text() const {
 
 int free_port(const std::string& host) {
   asio::io_context context;
-  return listen_on(context, {host, 0}, /*insecure=*/true).local_endpoint().port();
+  return listen_on(context, {host, 0}, /*anywhere=*/true).local_endpoint().port();
 }
 
 }  // namespace farsync

@@ -19,7 +19,7 @@ Endpoint coordinator_of(const std::string& target) {
 
 }  // namespace
 
-std::string give_order(const std::string& target, const Message& order) {
+std::string give_order(const std::string& target, const Message& order, const Security& security) {
   EventLoop loop;
   Timer deadline(loop);
   std::string answer;
@@ -47,24 +47,24 @@ std::string give_order(const std::string& target, const Message& order) {
     }
   };
   bool connected = false;
-  client.emplace(loop,
-                 Client::Options{.coordinator = coordinator_of(target),
-                                 .role = Role::operator_,
-                                 .insecure = insecure_by_environment()},
-                 Client::Handlers{.on_message = on_message,
-                                  // Once connected, what comes here is the coordinator's refusal.
-                                  .on_lost =
-                                      [&](const Error& error) {
-                                        give_up(connected ? Error::Cause::bad_input : error.cause(),
-                                                error.what());
-                                      },
-                                  .on_dropped = on_dropped,
-                                  .on_reconnected =
-                                      [&] {
-                                        away = false;
-                                        deadline.cancel();
-                                        client->send(order);
-                                      }});
+  client.emplace(
+      loop,
+      Client::Options{
+          .coordinator = coordinator_of(target), .role = Role::operator_, .security = security},
+      Client::Handlers{.on_message = on_message,
+                       // Once connected, what comes here is the coordinator's refusal.
+                       .on_lost =
+                           [&](const Error& error) {
+                             give_up(connected ? Error::Cause::bad_input : error.cause(),
+                                     error.what());
+                           },
+                       .on_dropped = on_dropped,
+                       .on_reconnected =
+                           [&] {
+                             away = false;
+                             deadline.cancel();
+                             client->send(order);
+                           }});
   client->when_connected([&] { connected = true; });
   client->send(order);
   loop.run();

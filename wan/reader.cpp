@@ -12,31 +12,30 @@ namespace {
 constexpr Seconds kAnswerTimeout{10};
 
 // Sends a request, and passes on the answers until `take` says that it has them all.
-void ask(const std::string& address, const Message& request,
+void ask(const std::string& address, const Security& security, const Message& request,
          const std::function<bool(Message&)>& take) {
   EventLoop loop;
   std::optional<Error> failure;
-  Client client(loop,
-                {.coordinator = Endpoint::parse(address),
-                 .insecure = insecure_by_environment(),
-                 .timeout = kAnswerTimeout},
-                {.on_message =
-                     [&](Message message) {
-                       if (take(message)) loop.stop();
-                     },
-                 .on_lost =
-                     [&](const Error& error) {
-                       failure = error;
-                       loop.stop();
-                     }});
+  Client client(
+      loop,
+      {.coordinator = Endpoint::parse(address), .security = security, .timeout = kAnswerTimeout},
+      {.on_message =
+           [&](Message message) {
+             if (take(message)) loop.stop();
+           },
+       .on_lost =
+           [&](const Error& error) {
+             failure = error;
+             loop.stop();
+           }});
   client.send(request);
   loop.run();
   if (failure) throw Error(*failure);
 }
 
-Status ask_for_status(const std::string& address) {
+Status ask_for_status(const std::string& address, const Security& security) {
   Status status;
-  ask(address, StatusRequest{}, [&](Message& message) {
+  ask(address, security, StatusRequest{}, [&](Message& message) {
     auto* answer = std::get_if<Status>(&message);
     if (answer == nullptr) fail("it did not answer with a status");
     status = std::move(*answer);
@@ -45,7 +44,7 @@ Status ask_for_status(const std::string& address) {
   return status;
 }
 
-Snapshot ask_for_snapshot(const std::string& address) {
+Snapshot ask_for_snapshot(const std::string& address, const Security& security) {
   Snapshot snapshot;
   std::size_t missing = 0;
   const auto take_chunk = [&](std::size_t chunk, const Payload& payload) {
@@ -55,7 +54,7 @@ Snapshot ask_for_snapshot(const std::string& address) {
     snapshot.chunks[chunk] = payload;
     --missing;
   };
-  ask(address, AnchorRequest{}, [&](Message& message) {
+  ask(address, security, AnchorRequest{}, [&](Message& message) {
     if (auto* manifest = std::get_if<Manifest>(&message)) {
       snapshot = {std::make_shared<Layout>(std::move(manifest->model.tensors), manifest->fragments),
                   manifest->round, manifest->step};
@@ -80,8 +79,8 @@ bool is_address(const std::string& target) {
   return target.find(':') != std::string::npos && !std::filesystem::exists(target, ignored);
 }
 
-Status fetch_status(const std::string& target) {
-  if (is_address(target)) return ask_for_status(target);
+Status fetch_status(const std::string& target, const Security& security) {
+  if (is_address(target)) return ask_for_status(target, security);
 
   const bool running = live_address(target).has_value();
   Status status = read_status(*open_run(target));
@@ -92,10 +91,11 @@ Status fetch_status(const std::string& target) {
   return status;
 }
 
-Snapshot fetch_snapshot(const std::string& target, std::optional<Step> step) {
+Snapshot fetch_snapshot(const std::string& target, std::optional<Step> step,
+                        const Security& security) {
   if (!is_address(target)) return read_model(*open_run(target), step);
   if (step) refuse("a coordinator serves only its newest anchor: for a step, give the directory");
-  return ask_for_snapshot(target);
+  return ask_for_snapshot(target, security);
 }
 
 }  // namespace farsync

@@ -6,6 +6,7 @@
 
 #include "proto/status.h"
 #include "store/snapshot.h"
+#include "wan/security.h"
 
 namespace farsync {
 
@@ -13,9 +14,11 @@ namespace farsync {
 bool is_address(const std::string& target);
 
 // `target` is a run's directory, or HOST:PORT. Both calls block.
-Status fetch_status(const std::string& target);
+Status fetch_status(const std::string& target,
+                    const Security& security = Security::from_environment());
 
 // Only a directory has the rounds before the last, for `step` to choose from.
-Snapshot fetch_snapshot(const std::string& target, std::optional<Step> step = std::nullopt);
+Snapshot fetch_snapshot(const std::string& target, std::optional<Step> step = std::nullopt,
+                        const Security& security = Security::from_environment());
 
 }  // namespace farsync

@@ -1,5 +1,7 @@
 #include "wan/server.h"
 
+#include <sys/resource.h>
+
 #include <asio/co_spawn.hpp>
 #include <map>
 #include <tuple>
@@ -11,17 +13,32 @@
 namespace farsync {
 namespace {
 
-constexpr Seconds kHelloTimeout{10};
+constexpr std::size_t kMaxRequestBytes = 64 << 10;  // A frame from a reader or an operator.
+
+bool is_onlooker(Role role) { return role == Role::reader || role == Role::operator_; }
+
+std::shared_ptr<const Tls> load(const Security& security) {
+  if (security.credentials.empty()) return nullptr;
+  return std::make_shared<Tls>(security.credentials, Side::coordinator);
+}
 
 }  // namespace
+
+// Strangers must not take the descriptors that members and the log need.
+std::size_t default_max_strangers() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  return std::clamp<std::size_t>(files.rlim_cur / 4, 1, 2048);
+}
 
 class Server::State {
  public:
   State(EventLoop& loop, const Options& options, Handlers handlers)
       : loop_(loop),
-        acceptor_(listen_on(loop.context(), options.listen, options.insecure)),
+        options_(options),
+        tls_(load(options.security)),
+        acceptor_(listen_on(loop.context(), options.listen, options.security.may_leave_loopback())),
         endpoint_(to_endpoint(acceptor_.local_endpoint())),
-        timeout_(options.timeout),
         handlers_(std::move(handlers)) {
     asio::co_spawn(loop.context(),
                    accept_all(acceptor_, [this](Socket socket) { accept(std::move(socket)); }),
@@ -85,6 +102,7 @@ class Server::State {
 
   struct Stream {
     Endpoint from;
+    std::uint64_t arrival = 0;
     std::optional<Peer> peer;  // Once it has said Hello.
   };
 
@@ -109,14 +127,16 @@ class Server::State {
   void accept(Socket socket) {
     std::error_code ignored;
     const Endpoint from = to_endpoint(socket.remote_endpoint(ignored));
-    const auto owner = std::make_shared<Connection>(std::move(socket),
-                                                    Connection::Side::coordinator, kHelloTimeout);
+    if (strangers_.size() >= options_.max_strangers) strangers_.begin()->second->abort();
+    const auto owner = std::make_shared<Connection>(std::move(socket), Side::coordinator, tls_,
+                                                    options_.hello_timeout);
     Connection* connection = owner.get();
-    streams_[connection] = {from};
+    streams_[connection] = {from, ++arrivals_};
+    strangers_[arrivals_] = connection;
     connection->start(
         {[this, connection](Message message) { receive(*connection, std::move(message)); },
          [this, connection](const std::string& reason, Connection::Loss loss) {
-           lose(*connection, reason, loss == Connection::Loss::silent);
+           lose(*connection, reason, loss);
          }},
         [this, connection] { forget(*connection); });
   }
@@ -126,13 +146,34 @@ class Server::State {
     if (!stream.peer) {
       const auto* hello = std::get_if<Hello>(&message);
       if (hello == nullptr) fail("a connection must open with a Hello");
+      if (!admits(connection, *hello)) return;
       stream.peer = greet(connection, *hello);
+      strangers_.erase(stream.arrival);
     } else if (const auto* failure = std::get_if<Failure>(&message);
                failure && failure->transient) {
-      lose(connection, failure->reason, false);
+      lose(connection, failure->reason, Connection::Loss::closed);
     } else if (!std::holds_alternative<Heartbeat>(message)) {
+      if (!is_onlooker(stream.peer->role) && (std::holds_alternative<StatusRequest>(message) ||
+                                              std::holds_alternative<AnchorRequest>(message))) {
+        fail("only a reader or the operator may ask for the status or the anchor");
+      }
       handlers_.on_message(*stream.peer, std::move(message));
     }
+  }
+
+  bool admits(Connection& connection, const Hello& hello) try {
+    if (!tls_) return true;
+    if (!connection.transport().is_encrypted()) {
+      fail(
+          "no certificate was shown, and the coordinator takes only mutual TLS: give "
+          "--credentials, or set FARSYNC_CREDENTIALS");
+    }
+    check_claim(connection.transport().other_side(), hello);
+    return true;
+  } catch (const Error& error) {
+    connection.close(Failure{error.what()});
+    lose(connection, error.what(), Connection::Loss::refused);
+    return false;
   }
 
   Peer greet(Connection& connection, const Hello& hello) {
@@ -141,16 +182,18 @@ class Server::State {
     Session& session = peers_.try_emplace(id, Session{key}).first->second;
     if (session.streams.size() == kMaxStreams) fail("a peer may have {} streams", kMaxStreams);
     session.streams.add(connection.shared_from_this());
-    connection.establish(timeout_);
-    connection.send(Heartbeat{timeout_});
-    return {id, hello.role, hello.role >= Role::reader ? "" : hello.region};
+    connection.establish(options_.timeout, is_onlooker(hello.role) ? kMaxRequestBytes : SIZE_MAX);
+    connection.send(Heartbeat{options_.timeout});
+    return {id, hello.role, is_onlooker(hello.role) ? "" : hello.region};
   }
 
-  void lose(Connection& connection, const std::string& reason, bool silent) {
+  void lose(Connection& connection, const std::string& reason, Connection::Loss loss) {
     const Stream& stream = streams_.at(&connection);
     if (stream.peer) {
       close(stream.peer->id, Failure{reason, true});
-      handlers_.on_lost(*stream.peer, reason, silent);
+      handlers_.on_lost(*stream.peer, reason, loss == Connection::Loss::silent);
+    } else if (loss == Connection::Loss::refused) {
+      handlers_.on_refused(stream.from, reason);
     } else if (connection.bytes_received() > 0) {
       handlers_.on_stray(stream.from, reason);
     }
@@ -158,6 +201,7 @@ class Server::State {
 
   void forget(Connection& connection) {
     const auto stream = streams_.extract(&connection);
+    strangers_.erase(stream.mapped().arrival);
     if (const std::optional<Peer>& peer = stream.mapped().peer) {
       add(past_traffic_[peer->region], connection);
     }
@@ -165,12 +209,15 @@ class Server::State {
   }
 
   EventLoop& loop_;
+  const Options options_;
+  const std::shared_ptr<const Tls> tls_;
   Acceptor acceptor_;
   const Endpoint endpoint_;
-  const Seconds timeout_;
   const Handlers handlers_;
 
-  std::map<Connection*, Stream> streams_;  // Every socket that is open, closing ones too.
+  std::map<Connection*, Stream> streams_;           // Every socket that is open, closing ones too.
+  std::map<std::uint64_t, Connection*> strangers_;  // Those with no peer, by their arrival.
+  std::uint64_t arrivals_ = 0;
   std::map<PeerId, Session> peers_;
   std::map<Key, PeerId> ids_;
   std::uint64_t last_id_ = 0;

@@ -10,15 +10,23 @@
 #include "proto/messages.h"
 #include "wan/endpoint.h"
 #include "wan/event_loop.h"
+#include "wan/security.h"
 
 namespace farsync {
+
+// 2,048, or a quarter of the files that this process may open.
+std::size_t default_max_strangers();
 
 class Server {
  public:
   struct Options {
     Endpoint listen;
-    bool insecure = false;  // Allows an address other than loopback.
+    Security security;
     Seconds timeout{60};
+
+    // For connections that have yet to say who they are. Past the limit, the oldest is closed.
+    Seconds hello_timeout{10};
+    std::size_t max_strangers = default_max_strangers();
   };
 
   struct Handlers {
@@ -27,6 +35,9 @@ class Server {
 
     // A connection ended that sent something, but never said who it was.
     std::function<void(const Endpoint& from, const std::string& reason)> on_stray;
+
+    // Somebody was turned away for its credentials, or for having none.
+    std::function<void(const Endpoint& from, const std::string& reason)> on_refused;
   };
 
   Server(EventLoop& loop, const Options& options, Handlers handlers);

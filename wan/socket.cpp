@@ -7,16 +7,17 @@
 
 namespace farsync {
 
-Acceptor listen_on(asio::io_context& context, const Endpoint& endpoint, bool insecure) {
+Acceptor listen_on(asio::io_context& context, const Endpoint& endpoint, bool anywhere) {
   try {
     const asio::ip::tcp::endpoint address =
         *asio::ip::tcp::resolver(context)
              .resolve(endpoint.host, std::to_string(endpoint.port))
              .begin();
-    if (!insecure && !address.address().is_loopback()) {
+    if (!anywhere && !address.address().is_loopback()) {
       refuse(
           "{} is not a loopback address, and whoever can reach it could read and change the model: "
-          "pass --insecure if that network is private",
+          "pass --credentials (`farsync credentials` makes them), or pass --insecure if that "
+          "network is private",
           endpoint.text());
     }
     Acceptor acceptor(context, address);

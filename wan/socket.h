@@ -14,8 +14,8 @@ namespace farsync {
 using Socket = asio::ip::tcp::socket;
 using Acceptor = asio::ip::tcp::acceptor;
 
-// Refuses an address other than loopback, unless `insecure`.
-Acceptor listen_on(asio::io_context& context, const Endpoint& endpoint, bool insecure);
+// Refuses an address other than loopback, unless `anywhere`.
+Acceptor listen_on(asio::io_context& context, const Endpoint& endpoint, bool anywhere);
 
 // Hands over each connection, tuned, until the acceptor is closed.
 asio::awaitable<void> accept_all(Acceptor& acceptor, std::function<void(Socket)> on_socket);

@@ -6,6 +6,7 @@
 #include "coordinator/heap.h"
 #include "core/random.h"
 #include "region_agent/rank_agent.h"
+#include "wan/credentials.h"
 
 namespace farsync::bench {
 namespace {
@@ -85,13 +86,14 @@ void coordinate(const Channel& channel, const Coordinator::Options& options) {
 
 }  // namespace
 
-Endpoint start_coordinator(Workers& workers, const RunFile& run, const Testbed* testbed) {
+Endpoint start_coordinator(Workers& workers, const RunFile& run, const Testbed* testbed,
+                           const Security& security) {
   const std::string host = testbed ? Testbed::address(Testbed::kCoordinator) : "127.0.0.1";
   const auto announce = [](const std::string& text, bool warning) {
     if (warning) fmt::print(stderr, "warning: {}\n", text);
   };
   const Coordinator::Options options{
-      run, workers.directory() / "run", {host, 0}, testbed != nullptr, announce};
+      run, workers.directory() / "run", {host, 0}, security, announce};
   const int worker =
       workers.start("the coordinator", testbed ? testbed->network(Testbed::kCoordinator) : -1,
                     [&](const Channel& channel) { coordinate(channel, options); });
@@ -103,11 +105,22 @@ Footprint coordinator_footprint(const Workers& workers) {
   return workers.receive<Footprint>(0);
 }
 
-BlockingRun::BlockingRun(const RunFile& run, std::int64_t parameters, const Testbed* testbed)
+BlockingRun::BlockingRun(const RunFile& run, std::int64_t parameters, const Testbed* testbed,
+                         bool tls)
     : regions_(static_cast<int>(run.regions.size())) {
-  const Endpoint coordinator = start_coordinator(workers_, run, testbed);
+  std::vector<std::string> names(regions_);
+  std::ranges::transform(run.regions, names.begin(), &RegionSettings::name);
+  const std::filesystem::path credentials = workers_.directory() / "credentials";
+  if (tls) make_credentials(credentials, names);
+  const auto security_of = [&](const Identity& holder) {
+    return tls ? Security{credentials_of(credentials, holder)} : Security{.insecure = true};
+  };
+
+  const Endpoint coordinator =
+      start_coordinator(workers_, run, testbed, security_of({Identity::Kind::coordinator}));
   for (int region = 0; region < regions_; ++region) {
-    const RankAgent::Options options{coordinator, run.regions[region].name, testbed != nullptr};
+    const RankAgent::Options options{coordinator, names[region],
+                                     security_of({Identity::Kind::region, names[region]})};
     workers_.start("region " + options.region, testbed ? testbed->network(region) : -1,
                    [&](const Channel& channel) { train(channel, options, parameters); });
   }

@@ -8,11 +8,13 @@
 #include "cli/bench/workers.h"
 #include "core/run_file.h"
 #include "wan/endpoint.h"
+#include "wan/security.h"
 
 namespace farsync::bench {
 
 // The coordinator alone, as the first of these workers. With no testbed it is on loopback.
-Endpoint start_coordinator(Workers& workers, const RunFile& run, const Testbed* testbed);
+Endpoint start_coordinator(Workers& workers, const RunFile& run, const Testbed* testbed,
+                           const Security& security = {});
 Footprint coordinator_footprint(const Workers& workers);
 
 class BlockingRun {
@@ -24,7 +26,8 @@ class BlockingRun {
   };
 
   // Returns once every region has joined.
-  BlockingRun(const RunFile& run, std::int64_t parameters, const Testbed* testbed);
+  BlockingRun(const RunFile& run, std::int64_t parameters, const Testbed* testbed,
+              bool tls = false);
 
   // Of the region that took longest.
   Lap step(Seconds idle = {});

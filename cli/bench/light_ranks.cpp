@@ -179,7 +179,7 @@ LightTimes run_light_ranks(const RunFile& run, const Endpoint& coordinator, Step
               .steps = steps};
   std::deque<LightRank> ranks;
   for (const RegionSettings& region : run.regions) {
-    const Client::Options options{coordinator, Role::rank, region.name, false, run.sync.timeout};
+    const Client::Options options{coordinator, Role::rank, region.name, {}, run.sync.timeout};
     for (int rank = 0; rank < region.ranks(); ++rank) {
       ranks.emplace_back(crowd, options, rank, region.ranks());
     }

@@ -60,14 +60,18 @@ WanResults measure_wan(const WanOptions& options) {
     options.progress(fmt::format("{}: {}", who, format_duration(time)));
   };
 
-  {
-    BlockingRun run(results.run, options.values, &testbed);
-    results.sync.time = median_time(options, rtt, [&](Seconds idle) {
-      results.sync = run.step(idle);
-      return results.sync.time;
+  const auto measure = [&](bool tls) {
+    BlockingRun run(results.run, options.values, &testbed, tls);
+    BlockingRun::Lap lap;
+    lap.time = median_time(options, rtt, [&](Seconds idle) {
+      lap = run.step(idle);
+      return lap.time;
     });
-    note(fmt::format("farsync, {} streams", results.sync.streams), results.sync.time);
-  }
+    note(fmt::format("farsync{}, {} streams", tls ? " with TLS" : "", lap.streams), lap.time);
+    return lap;
+  };
+  results.sync = measure(false);
+  if (options.tls) results.with_tls = measure(true);
 
   const int needed = streams_for(*results.run.wan.bits_per_second, rtt);
   for (const int sixths : {6, 8, 5, 12, 4, 24}) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct WanOptions {
   std::vector<std::string> overrides;  // Of the run file.
   std::vector<std::string> peers;
   std::function<void(const std::string&)> progress;
+  bool tls = false;  // Measure it with mutual TLS too.
 };
 
 // Each time is the median of the rounds, once the link is warm.
@@ -32,6 +34,7 @@ struct WanResults {
   BlockingRun::Lap sync;
   std::vector<Attempt> floors;  // The best first.
   std::vector<PeerResult> peers;
+  std::optional<BlockingRun::Lap> with_tls;
 };
 
 WanResults measure_wan(const WanOptions& options);

@@ -37,11 +37,12 @@ def test_collectives_are_set_beside_the_best_of_a_peer(tmp_path):
 
 @needs_root
 def test_a_sync_and_its_floor_cross_the_link(tmp_path):
-    result = bench(tmp_path, *SMALL_WAN, "--set=wan.bandwidth=20Mbit/s")
+    result = bench(tmp_path, *SMALL_WAN, "--set=wan.bandwidth=20Mbit/s", "--tls")
     assert 3 < result["bits_per_value_up"] <= 3.6
     bits = 200e3 * (result["bits_per_value_up"] + result["bits_per_value_down"])
     assert result["floor_seconds"] == min(each["seconds"] for each in result["floors"])
-    assert min(result["seconds"], result["floor_seconds"]) > bits / 20e6 + 0.004
+    times = result["seconds"], result["floor_seconds"], result["tls"]["seconds"]
+    assert min(times) > bits / 20e6 + 0.004
 
 
 @needs_root
