@@ -18,6 +18,24 @@
 
 namespace farsync {
 
+// Where and how `launch` places a region or the coordinator. What the file does not say is empty,
+// since its default depends on the platform.
+struct Hosting {
+  std::string cluster;  // A kubectl context, or the URL of a Ray cluster's Jobs API.
+
+  // On Kubernetes only.
+  std::string namespace_name;
+  std::string image;
+  std::optional<double> memory_bytes;
+  std::optional<double> storage_bytes;
+  std::string storage_class;
+  std::string volume_claim;  // One that exists, instead of a new one.
+  std::string priority_class;
+  std::string pod_patch;  // YAML.
+
+  bool operator==(const Hosting&) const = default;
+};
+
 struct RegionSettings {
   std::string name;
   std::string location;
@@ -30,6 +48,11 @@ struct RegionSettings {
   std::optional<Seconds> step_time;   // The region's own, else [model]'s.
   std::optional<double> step_jitter;  // Likewise.
 
+  Hosting hosting;
+  std::optional<int> cores;  // Of each node's pod.
+  std::string queue;         // Kueue's.
+  std::string networks;      // GKE's names for those between its GPUs, with commas; or "none".
+
   int ranks() const { return nodes * ranks_per_node; }
   bool operator==(const RegionSettings&) const = default;
 };
@@ -41,7 +64,11 @@ struct CoordinatorSettings {
   // Its machine, as `sim` and `tune` take it. What is not set is no limit.
   std::optional<double> bits_per_second;  // Each way, for all the regions together.
   std::optional<double> disk_bits_per_second;
-  std::optional<int> cores;
+  std::optional<int> cores;  // `launch` asks for as many.
+
+  Hosting hosting;
+  std::string address;    // HOST:PORT at which launched regions reach it.
+  std::string state_dir;  // The run's directory on a Ray cluster.
 
   bool operator==(const CoordinatorSettings&) const = default;
 };

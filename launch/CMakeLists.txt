@@ -1,6 +1,7 @@
 farsync_library(launch
   children.cpp
   gpu_assignment.cpp
+  launched.cpp
   local_coordinator.cpp
   local_nodes.cpp
   local_run.cpp
@@ -10,4 +11,4 @@ farsync_library(launch
   services.cpp
   spawn.cpp
   PUBLIC farsync_core farsync_gpu_discovery farsync_proto farsync_wan
-  PRIVATE asio farsync_store)
+  PRIVATE asio farsync_store nlohmann_json::nlohmann_json)

@@ -1,5 +1,7 @@
 #include "core/run_file/keys.h"
 
+#include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <type_traits>
 
@@ -65,6 +67,9 @@ constexpr Bandwidth kBandwidth{1e3, 1e15};
 constexpr Share kStepJitter{{0, 1}};
 constexpr Location kLocation{{255}};
 constexpr Steps kInterval{{1, kMaxEvery}};
+constexpr Whole kCores{1, 65'536};
+constexpr Text kPath{4095};
+constexpr ObjectName kObjectName{{253}};
 
 std::vector<Key> keys_of(SyncSettings& sync) {
   return {
@@ -93,14 +98,32 @@ std::vector<Key> keys_of(OuterSettings& outer) {
   };
 }
 
-std::vector<Key> keys_of(CoordinatorSettings& coordinator) {
+std::vector<Key> keys_of(Hosting& hosting) {
   return {
+      key("cluster", hosting.cluster, Text{1023}),
+      key("namespace", hosting.namespace_name, Label{{63}}),
+      key("image", hosting.image, Text{1023}),
+      key("memory", hosting.memory_bytes, Bytes{1e8, 1e15}),
+      key("storage", hosting.storage_bytes, Bytes{1e9, 1e15}),
+      key("storage_class", hosting.storage_class, kObjectName),
+      key("volume_claim", hosting.volume_claim, kObjectName),
+      key("priority_class", hosting.priority_class, kObjectName),
+      key("pod_patch", hosting.pod_patch, Document{{65'536}}),
+  };
+}
+
+std::vector<Key> keys_of(CoordinatorSettings& coordinator) {
+  std::vector<Key> keys = {
       key("location", coordinator.location, kLocation),
       key("wait", coordinator.wait, Duration{Seconds{1e-3}}),
       key("bandwidth", coordinator.bits_per_second, kBandwidth),
       key("disk", coordinator.disk_bits_per_second, DiskSpeed{kBandwidth}),
-      key("cores", coordinator.cores, Whole{1, 65'536}),
+      key("cores", coordinator.cores, kCores),
+      key("address", coordinator.address, Text{263}),
+      key("state_dir", coordinator.state_dir, kPath),
   };
+  std::ranges::move(keys_of(coordinator.hosting), std::back_inserter(keys));
+  return keys;
 }
 
 std::vector<Key> keys_of(CheckpointSettings& checkpoint) {
@@ -132,11 +155,15 @@ std::vector<Key> keys_of(RegionSettings& region) {
       key("nodes", region.nodes, Whole{1, kMaxRegionRanks}),
       key("ranks_per_node", region.ranks_per_node, Whole{1, kMaxRegionRanks}),
       key("env", region.env, Environment{65'536}),
-      key("state_dir", region.state_dir, Text{4095}),
+      key("state_dir", region.state_dir, kPath),
   };
-  for (Key& each : keys_of(region.link)) keys.push_back(std::move(each));
+  std::ranges::move(keys_of(region.link), std::back_inserter(keys));
   keys.push_back(key("step_time", region.step_time, kStepTime));
   keys.push_back(key("step_jitter", region.step_jitter, kStepJitter));
+  std::ranges::move(keys_of(region.hosting), std::back_inserter(keys));
+  keys.push_back(key("cores", region.cores, kCores));
+  keys.push_back(key("queue", region.queue, ObjectName{{63}}));  // It goes in a label.
+  keys.push_back(key("networks", region.networks, Text{1023}));
   return keys;
 }
 

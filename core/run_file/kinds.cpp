@@ -64,6 +64,18 @@ void check_text(std::string_view text, std::size_t max_bytes) {
   if (!is_utf8(text)) refuse("is not UTF-8 text");
 }
 
+bool is_label(std::string_view text) {
+  const auto is_allowed = [](char c) { return (c >= 'a' && c <= 'z') || is_digit(c) || c == '-'; };
+  return !text.empty() && std::ranges::all_of(text, is_allowed) && !text.starts_with('-') &&
+         !text.ends_with('-');
+}
+
+bool is_dotted_labels(std::string_view text) {
+  const std::size_t dot = text.find('.');
+  return is_label(text.substr(0, dot)) &&
+         (dot == std::string_view::npos || is_dotted_labels(text.substr(dot + 1)));
+}
+
 }  // namespace
 
 std::int64_t Whole::read(const Value& value) const {
@@ -240,6 +252,29 @@ std::string RegionName::read(const Value& value) const {
         in_quotes(name));
   }
   return name;
+}
+
+std::string Label::read(const Value& value) const {
+  std::string name = Text::read(value);
+  if (!is_label(name)) {
+    refuse(R"({} is not a name in Kubernetes: use a-z, 0-9, and between them "-")",
+           in_quotes(name));
+  }
+  return name;
+}
+
+std::string ObjectName::read(const Value& value) const {
+  std::string name = Text::read(value);
+  if (!is_dotted_labels(name)) {
+    refuse(R"({} is not a name in Kubernetes: use a-z, 0-9, and between them "-" or ".")",
+           in_quotes(name));
+  }
+  return name;
+}
+
+std::string Document::read(const Value& value) const {
+  check_text(value.text, max_bytes);
+  return value.text;
 }
 
 std::string Environment::read(const Value& value) const {

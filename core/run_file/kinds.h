@@ -112,6 +112,21 @@ struct RegionName : Text {
   std::string read(const Value& value) const;
 };
 
+// As Kubernetes names a namespace: "team-a".
+struct Label : Text {
+  std::string read(const Value& value) const;
+};
+
+// As it names most other things: labels, with dots between them.
+struct ObjectName : Text {
+  std::string read(const Value& value) const;
+};
+
+// Any number of lines.
+struct Document : Text {
+  std::string read(const Value& value) const;
+};
+
 // Reads one variable at a time.
 struct Environment {
   std::size_t max_bytes;

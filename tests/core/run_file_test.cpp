@@ -38,6 +38,22 @@ TEST_CASE("a file with every key of version 1 keeps its meaning") {
   CHECK(parse_run_file(resolved, "resolved") == run);
 }
 
+TEST_CASE("the keys for launching keep their meaning") {
+  const RunFile run = read_golden("run-file-v1-launch.toml");
+  const std::string json = to_json(run) + "\n";
+  CHECK(json == test::golden("run-file-v1-launch.json", json));
+  CHECK(parse_run_file(to_toml(run), "resolved") == run);
+}
+
+TEST_CASE("a name that Kubernetes would refuse is refused with the run file") {
+  for (const std::string name : {"Team", "a_b", "-a", "a-", "a..b", "a.", "a b", "é"}) {
+    CHECK_ERROR(parse("", {"region.namespace=" + name}), "is not a name in Kubernetes");
+    CHECK_ERROR(parse("", {"region.queue=" + name}), "is not a name in Kubernetes");
+  }
+  CHECK_ERROR(parse("coordinator.namespace = 'a.b'"), "is not a name in Kubernetes");
+  CHECK(parse("coordinator.priority_class = 'a.b'").coordinator.hosting.priority_class == "a.b");
+}
+
 TEST_CASE("a named region is all that a file needs, and the example spells out the defaults") {
   const RunFile least = parse_run_file("[[region]]\nname = 'us-central1'", "jobs/small.toml");
   RunFile example = read_golden("run-file-example.toml");
