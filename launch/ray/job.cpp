@@ -40,6 +40,7 @@ class Line {
   }
 
   Line& words(std::string_view name, std::span<const std::string> words) {
+    if (words.empty()) return *this;
     std::vector<std::string> parts;
     for (const std::string& word : words) parts.push_back(encoded(word));
     text_ += fmt::format(" --{}={}", name, fmt::join(parts, ","));
@@ -83,6 +84,14 @@ std::string entrypoint(const CoordinatorJob& job) {
       .option("dir", job.directory)
       .option("listen", job.listen.text())
       .option("credentials", job.credentials)
+      .text();
+}
+
+std::string entrypoint(const ErrandJob& job) {
+  return Line("errand")
+      .option("task", job.task)
+      .option("dir", job.directory)
+      .words("options", job.options)
       .text();
 }
 

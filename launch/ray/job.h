@@ -31,9 +31,16 @@ struct CoordinatorJob {
   std::string credentials;
 };
 
-// Both refuse a line that is too long for a shell.
+// A short task beside the coordinator's directory: "status", "export" or "erase".
+struct ErrandJob {
+  std::string task, directory;
+  std::vector<std::string> options;
+};
+
+// These refuse a line that is too long for a shell.
 std::string entrypoint(const RegionJob& job);
 std::string entrypoint(const CoordinatorJob& job);
+std::string entrypoint(const ErrandJob& job);
 
 // For a machine that is about to go. It returns once the supervisor there has handed in its work;
 // on the head node, once all of the region's have.

@@ -52,10 +52,10 @@ def write_run_file(directory, ranks=(1, 1), settings="", devices=()):
     return path
 
 
-def wait_until(condition, timeout=30):
+def wait_until(condition, timeout=30, period=0.02):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(period)
     return value

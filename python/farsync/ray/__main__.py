@@ -1,6 +1,6 @@
 import sys
 
-from farsync.ray import _coordinator, _drain, _jobs
+from farsync.ray import _coordinator, _drain, _errand, _jobs
 
 
 def main() -> str | None:
@@ -12,9 +12,11 @@ def main() -> str | None:
             return _region.run(job)
         case _jobs.CoordinatorJob():
             return _coordinator.run(job)
+        case _jobs.Errand():
+            _errand.run(job)
         case _jobs.Drain():
             print(f"processes that have left: {_drain.drain(job.address)}")
-            return None
+    return None
 
 
 if __name__ == "__main__":

@@ -39,11 +39,18 @@ class CoordinatorJob:
 
 
 @dataclass(frozen=True)
+class Errand:
+    task: str
+    dir: str
+    options: list[str]
+
+
+@dataclass(frozen=True)
 class Drain:
     address: str | None
 
 
-Job = RegionJob | CoordinatorJob | Drain
+Job = RegionJob | CoordinatorJob | Errand | Drain
 
 
 def parse(arguments: Sequence[str]) -> Job:
@@ -68,6 +75,12 @@ def parse(arguments: Sequence[str]) -> Job:
     for name in ("--run-file", "--dir", "--listen"):
         coordinator.add_argument(name, type=_text, required=True)
     coordinator.add_argument("--credentials", type=_text)
+
+    errand = roles.add_parser("errand", help="do something with the coordinator's directory")
+    errand.set_defaults(kind=Errand)
+    errand.add_argument("--task", choices=("status", "export", "erase"), required=True)
+    errand.add_argument("--dir", type=_text, required=True)
+    errand.add_argument("--options", type=_words, default=[])
 
     drain = roles.add_parser("drain", help="have this machine hand in its work and leave")
     drain.set_defaults(kind=Drain)
