@@ -96,6 +96,9 @@ asio::awaitable<void> Connection::read_frames(Self self) {
     lose(error.what(), kind_of_loss());
   }
 
+  // Asio reports the end of a stream only once.
+  if (Transport::means_closed(read_error_)) read_ended_ = asio::error::eof;
+
   // Closing with bytes unread would reset the stream, and the other side might lose our last words.
   std::array<char, 4096> discarded;
   while (!read_ended_) {

@@ -54,8 +54,12 @@ asio::awaitable<std::size_t> Transport::write(const std::array<asio::const_buffe
     return failed ? 0 : SIZE_MAX;
   };
   auto into_error = asio::redirect_error(asio::use_awaitable, error);
-  if (encrypted_) co_return co_await asio::async_write(*encrypted_, parts, all_at_once, into_error);
-  co_return co_await asio::async_write(socket_, parts, all_at_once, into_error);
+  if (!encrypted_) co_return co_await asio::async_write(socket_, parts, all_at_once, into_error);
+  if (!SSL_is_init_finished(encrypted_->native_handle())) {  // Writing would take it up again.
+    error = asio::error::not_connected;
+    co_return 0;
+  }
+  co_return co_await asio::async_write(*encrypted_, parts, all_at_once, into_error);
 }
 
 std::optional<Identity> Transport::other_side() const {

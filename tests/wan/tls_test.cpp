@@ -124,6 +124,19 @@ TEST_CASE("chunks cross whole on several streams, and the handshake does not add
   CHECK(std::ranges::equal(std::get<AnchorChunk>(f.received.back().second).payload.bytes(), bytes));
 }
 
+TEST_CASE("last words get through TLS, and neither side lingers") {
+  const Credentials credentials;
+  Fixture f(credentials.server());
+  Client& client = f.connect({f.server.endpoint(), Role::rank, "eu", credentials.of("regions/eu")});
+  client.send(Enter{});
+  f.run_until([&] { return !f.received.empty(); });
+  int gone = 0, polls = 0;
+  client.close(Failure{"goodbye"}, [&] { ++gone; });
+  f.run_until([&] { return ++polls >= 100; });
+  CHECK(gone == 1);
+  CHECK(std::get<Failure>(f.received.back().second).reason == "goodbye");
+}
+
 TEST_CASE("a member whose credentials go bad waits for new ones") {
   const Credentials credentials;
   Fixture f(credentials.server());
