@@ -100,10 +100,11 @@ void coordinator(Console& console, const CoordinatorArguments& arguments) {
 }
 
 void node(Console& console, const NodeArguments& arguments) {
-  supervise_node({Endpoint::parse(arguments.coordinator), arguments.region, arguments.security,
-                  arguments.host, arguments.command,
-                  [&](Output output, std::string_view line) { console.line(output, line); }});
-  console.result({{"region", arguments.region}}, "");
+  const bool left =
+      supervise_node({Endpoint::parse(arguments.coordinator), arguments.region, arguments.security,
+                      arguments.host, arguments.command,
+                      [&](Output output, std::string_view line) { console.line(output, line); }});
+  console.result({{"region", arguments.region}, {"left", left}}, "");
 }
 
 }  // namespace farsync::cli

@@ -34,10 +34,11 @@ class Node {
     loop_.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int signal) { on_signal(signal); });
   }
 
-  void run() {
+  bool run() {
     loop_.run();
     if (verdict_) throw Error(*verdict_);
     if (exit_failure_) throw Error(*exit_failure_);
+    return state_.leaving;
   }
 
  private:
@@ -216,7 +217,7 @@ class Node {
 
 }  // namespace
 
-void supervise_node(const NodeOptions& options) { Node(options).run(); }
+bool supervise_node(const NodeOptions& options) { return Node(options).run(); }
 
 Command rank_command(const NodeOptions& options, const Placement& placement, int local_rank) {
   Command command{

@@ -25,8 +25,9 @@ struct NodeOptions {
 };
 
 // Returns once the run needs no more of this node, and its ranks have exited with 0. Otherwise it
-// ends them, and fails with the cause.
-void supervise_node(const NodeOptions& options);
+// ends them, and fails with the cause. True if it went because of SIGTERM, so that its region may
+// want another.
+bool supervise_node(const NodeOptions& options);
 
 // What one of the node's ranks runs, with `{region}` replaced and its place in its environment.
 Command rank_command(const NodeOptions& options, const Placement& placement, int local_rank);
