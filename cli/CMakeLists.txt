@@ -5,6 +5,7 @@ add_subdirectory(sweep)
 add_executable(farsync_cli
   arguments/benchmarks.cpp
   arguments/credentials.cpp
+  arguments/doctor.cpp
   arguments/operating.cpp
   arguments/planning.cpp
   arguments/running.cpp
@@ -14,6 +15,7 @@ add_executable(farsync_cli
   console.cpp
   credentials_command.cpp
   demo_command.cpp
+  doctor_command.cpp
   faults_command.cpp
   main.cpp
   order_commands.cpp
@@ -33,4 +35,5 @@ target_link_libraries(farsync_cli PRIVATE
   farsync_bench farsync_bench_sync farsync_coordinator farsync_demo_setup farsync_faults
   farsync_launch farsync_sims farsync_store farsync_sweep farsync_wan CLI11::CLI11
   nlohmann_json::nlohmann_json)
+target_link_libraries(farsync_cli PRIVATE farsync_doctor)
 add_dependencies(farsync_cli farsync-demo-trainer)

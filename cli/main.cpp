@@ -17,6 +17,7 @@ void add_commands(Parser& parser) {
   add_planning(parser);
   add_operating(parser);
   add_credentials(parser);
+  add_doctor(parser);
   add_benchmarks(parser);
 }
 

@@ -1,3 +1,5 @@
+add_subdirectory(doctor)
+
 farsync_library(launch
   children.cpp
   gpu_assignment.cpp

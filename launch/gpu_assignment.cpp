@@ -10,16 +10,6 @@
 namespace farsync {
 namespace {
 
-std::string inventory(const Gpus& gpus) {
-  if (gpus.visible.empty()) return "no GPU, since " + gpus.why_none;
-  std::map<std::string_view, int> counts;
-  for (const Gpu& gpu : gpus.visible) ++counts[gpu.model];
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
-  for (const auto& [model, count] : counts) parts.push_back(fmt::format("{} x {}", count, model));
-  return fmt::format("{}", fmt::join(parts, " and "));
-}
-
 class Pool {
  public:
   explicit Pool(const Gpus& gpus) : gpus_(gpus), users_(gpus.visible.size()) {}

@@ -1,8 +1,10 @@
 #include "region_agent/gpu_discovery.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
+#include <map>
 #include <sstream>
 
 #include "core/error.h"
@@ -14,14 +16,13 @@ namespace {
 // It stays loaded, since it has threads of its own.
 class Driver {
  public:
-  Driver() {
-    if (library_ == nullptr) fail("there is no NVIDIA driver (libcuda.so.1)");
-  }
-
   // The arguments must have the very types that cuda.h gives them.
   template <class... Arguments>
-  void call(const char* name, Arguments... arguments) const {
+  void call(const char* name, Arguments... arguments) {
+    if (library_ == nullptr) fail("there is no NVIDIA driver (libcuda.so.1)");
+    has_failed_ = true;
     const int result = find<Arguments...>(name)(arguments...);
+    has_failed_ = result != 0 && result != kStubLibrary && result != kNoDevice;
     if (result == 0) return;
     const char* text = nullptr;
     find<int, const char**>("cuGetErrorString")(result, &text);
@@ -31,7 +32,11 @@ class Driver {
          text != nullptr ? text : "it cannot start", result);
   }
 
+  bool has_failed() const { return has_failed_; }
+
  private:
+  static constexpr int kStubLibrary = 34, kNoDevice = 100;
+
   template <class... Arguments>
   auto find(const char* name) const -> int (*)(Arguments...) {
     void* function = dlsym(library_, name);
@@ -40,6 +45,7 @@ class Driver {
   }
 
   void* library_ = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  bool has_failed_ = false;
 };
 
 // The driver numbers the entries of CUDA_VISIBLE_DEVICES in order, up to the first that is wrong.
@@ -52,26 +58,47 @@ std::string id_of(int ordinal) {
   return std::string(trim(entry));
 }
 
-}  // namespace
-
-Gpus discover_gpus() try {
-  const Driver driver;
+std::vector<Gpu> list_gpus(Driver& driver) {
   int count = 0;
   driver.call("cuInit", 0U);
   driver.call("cuDeviceGetCount", &count);
   if (count == 0) fail("the NVIDIA driver finds none");
 
-  Gpus gpus;
+  std::vector<Gpu> gpus;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     int device = 0;
-    char model[256] = {};
+    char model[256] = {}, bus[32] = {};
     driver.call("cuDeviceGet", &device, ordinal);
     driver.call("cuDeviceGetName", model, int{sizeof model - 1}, device);
-    gpus.visible.push_back({id_of(ordinal), model});
+    driver.call("cuDeviceGetPCIBusId", bus, int{sizeof bus - 1}, device);
+    gpus.push_back({id_of(ordinal), model, bus});
   }
   return gpus;
-} catch (const Error& error) {
-  return {.why_none = error.what()};
+}
+
+}  // namespace
+
+Gpus discover_gpus() {
+  Driver driver;
+  Gpus gpus;
+  try {
+    driver.call("cuDriverGetVersion", &gpus.cuda_version);
+    gpus.visible = list_gpus(driver);
+  } catch (const Error& error) {
+    gpus.why_none = error.what();
+    gpus.driver_failed = driver.has_failed();
+  }
+  return gpus;
+}
+
+std::string inventory(const Gpus& gpus) {
+  if (gpus.visible.empty()) return "no GPU, since " + gpus.why_none;
+  std::map<std::string_view, int> counts;
+  for (const Gpu& gpu : gpus.visible) ++counts[gpu.model];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [model, count] : counts) parts.push_back(fmt::format("{} x {}", count, model));
+  return fmt::format("{}", fmt::join(parts, " and "));
 }
 
 }  // namespace farsync

@@ -26,6 +26,7 @@ add_subdirectory(collectives)
 add_subdirectory(demo)
 add_subdirectory(device)
 add_subdirectory(gpu)
+add_subdirectory(doctor)
 
 farsync_test(proto proto/frame_test.cpp LINK farsync_proto PkgConfig::xxhash)
 farsync_test(rounds rounds/membership_test.cpp rounds/observer_test.cpp rounds/rounds_test.cpp

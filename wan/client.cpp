@@ -72,6 +72,8 @@ class Client::State {
     if (streams_.size() > 0) loop_.post(when_connected_);
   }
 
+  void when_answered(std::function<void(Seconds)> task) { when_answered_ = std::move(task); }
+
   int streams() const { return static_cast<int>(streams_.size()); }
   const std::string& local_host() const { return local_host_; }
   Traffic traffic() const {
@@ -226,6 +228,7 @@ class Client::State {
       last_refusal_.clear();
       rtt_ = monotonic_now() - stream.opened_at();
       widen(wanted_);
+      if (when_answered_) when_answered_(rtt_);
       // Not sooner: a proxy takes connections whether or not the coordinator is behind it.
       if (generation_ > 0) handlers_.on_reconnected();
     } else if (const auto* failure = std::get_if<Failure>(&message)) {
@@ -291,6 +294,7 @@ class Client::State {
   Traffic past_;
   bool answered_ = false, ever_answered_ = false, closed_ = false;
   Task when_connected_, when_gone_;
+  std::function<void(Seconds)> when_answered_;
 };
 
 Client::Client(EventLoop& loop, Options options, Handlers handlers)
@@ -306,6 +310,10 @@ int Client::streams() const { return state_->streams(); }
 void Client::when_connected(Task task) { state_->when_connected(std::move(task)); }
 std::string Client::local_host() const { return state_->local_host(); }
 Traffic Client::traffic() const { return state_->traffic(); }
+
+void Client::when_answered(std::function<void(Seconds)> task) {
+  state_->when_answered(std::move(task));
+}
 
 void Client::close(const std::optional<Message>& last_words, Task done) {
   state_->close(last_words, std::move(done));

@@ -68,6 +68,9 @@ class Client {
   // Calls `task` once first connected.
   void when_connected(Task task);
 
+  // Calls `task` with the round trip's time whenever the coordinator has taken a new connection.
+  void when_answered(std::function<void(Seconds)> task);
+
   Traffic traffic() const;
   int streams() const;
 

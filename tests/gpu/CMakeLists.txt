@@ -10,6 +10,8 @@ endfunction()
 
 farsync_mock(cuda 1)
 farsync_mock(nccl 2)
+farsync_mock(nvml 1)
+set_target_properties(mock_nvml PROPERTIES OUTPUT_NAME nvidia-ml)
 
 farsync_test(gpu_placement placement_test.cpp LINK farsync_launch)
 

@@ -1,5 +1,7 @@
 // A libcuda.so.1 that only lists GPUs: those named in MOCK_GPUS, with commas between them.
+// MOCK_CUDA_VERSION is the version that it serves, and MOCK_CUDA_ERROR an error to start with.
 
+#include <cstdio>
 #include <cstdlib>
 #include <sstream>
 #include <string>
@@ -17,9 +19,20 @@ std::vector<std::string> list_in(const char* variable) {
   return entries;
 }
 
-// The UUID of GPU 3 is GPU-3.
-std::vector<std::string> visible_gpus() {
-  std::vector<std::string> all = list_in("MOCK_GPUS"), visible;
+int number_in(const char* variable, int otherwise) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? std::stoi(value) : otherwise;
+}
+
+struct Gpu {
+  std::size_t number;
+  std::string model;
+};
+
+// The UUID of GPU 3 is GPU-3, and it is on bus 3.
+std::vector<Gpu> visible_gpus() {
+  std::vector<Gpu> all, visible;
+  for (const std::string& model : list_in("MOCK_GPUS")) all.push_back({all.size(), model});
   if (std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) return all;
   for (const std::string& entry : list_in("CUDA_VISIBLE_DEVICES")) {
     std::size_t index = all.size();
@@ -30,7 +43,7 @@ std::vector<std::string> visible_gpus() {
   return visible;
 }
 
-std::vector<std::string> gpus;
+std::vector<Gpu> gpus;
 
 }  // namespace
 
@@ -39,7 +52,12 @@ extern "C" {
 
 int cuInit(unsigned /*flags*/) {
   gpus = visible_gpus();
-  return gpus.empty() ? kNoDevice : kSuccess;
+  return number_in("MOCK_CUDA_ERROR", gpus.empty() ? kNoDevice : kSuccess);
+}
+
+int cuDriverGetVersion(int* version) {
+  *version = number_in("MOCK_CUDA_VERSION", 20'010);
+  return kSuccess;
 }
 
 int cuGetErrorString(int result, const char** text) {
@@ -58,7 +76,12 @@ int cuDeviceGet(int* device, int ordinal) {
 }
 
 int cuDeviceGetName(char* name, int size, int device) {
-  name[gpus.at(device).copy(name, size - 1)] = '\0';
+  name[gpus.at(device).model.copy(name, size - 1)] = '\0';
+  return kSuccess;
+}
+
+int cuDeviceGetPCIBusId(char* bus, int size, int device) {
+  std::snprintf(bus, size, "0000:%02zX:00.0", gpus.at(device).number);
   return kSuccess;
 }
 }

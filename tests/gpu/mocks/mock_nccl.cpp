@@ -170,6 +170,9 @@ Result add_reduction(const void* from, void* to, size_t count, Type type, Op op,
   return add(comm, stream, {from, to}, [=] {
     const size_t bytes = count * bytes_of(type);
     mock_reduce(of(comm).swap(from, scatters ? bytes : 0, bytes), {really_at(to), bytes}, type, op);
+    if (has_fault("rank 1 flips a bit") && of(comm).rank == 1) {
+      really_at(to)[bytes - bytes_of(type)] ^= std::byte{1};
+    }
   });
 }
 

@@ -1,0 +1,140 @@
+#include "cli/doctor_command.h"
+
+#include <fmt/ranges.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "core/words.h"
+#include "launch/doctor/doctor.h"
+
+namespace farsync::cli {
+namespace {
+
+using doctor::Expectations;
+using doctor::Finding;
+
+DeviceKind parse_device(const std::string& text) {
+  using enum DeviceKind;
+  for (const DeviceKind kind : {cpu, h100, h200, cuda}) {
+    if (lowercase(text) == name_of(kind)) return kind;
+  }
+  refuse("there is no device {}, only cpu, h100, h200 and cuda", in_quotes(text));
+}
+
+auto parse_option(std::string_view option, auto parse, const std::string& text) try {
+  return parse(text);
+} catch (const Error& error) {
+  refuse("{}: {}", option, error.what());
+}
+
+Expectations expectations_of(const RunFile& run, const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const RegionSettings& region : run.regions) {
+    names.emplace_back(region.name);
+    if (region.name != name && !(name.empty() && run.regions.size() == 1)) continue;
+    return {.device = region.device,
+            .ranks = region.ranks_per_node,
+            .nodes = region.nodes,
+            .directory = region.state_dir,
+            .region = region.name};
+  }
+  if (name.empty()) refuse("say with --region which of {} this node is for", listed(names));
+  refuse("the run has no region {}, only {}", in_quotes(name), listed(names));
+}
+
+void expect_devices(Expectations& expected, const DoctorArguments& arguments) {
+  if (arguments.device) expected.device = parse_device(*arguments.device);
+  if (!arguments.gpus) return;
+  const bool wants_gpus = *arguments.gpus > 0;
+  if (!expected.device) expected.device = wants_gpus ? DeviceKind::cuda : DeviceKind::cpu;
+  if (wants_gpus == (expected.device == DeviceKind::cpu)) {
+    refuse("--gpus {} does not go with the device {}", *arguments.gpus, name_of(*expected.device));
+  }
+  if (wants_gpus) expected.ranks = arguments.gpus;
+}
+
+// An option wins over the run file.
+Expectations expectations_of(const DoctorArguments& arguments) {
+  Expectations expected{.region = arguments.region};
+  if (!arguments.file.path.empty()) {
+    expected = expectations_of(arguments.file.read(), arguments.region);
+  } else if (!arguments.file.overrides.empty()) {
+    refuse("--set needs a run file");
+  }
+  expect_devices(expected, arguments);
+  if (expected.device != DeviceKind::cpu && expected.ranks > doctor::kMaxGpus) {
+    refuse("`doctor` checks {} GPUs at most, and not {}", doctor::kMaxGpus, *expected.ranks);
+  }
+
+  if (arguments.directory) expected.directory = *arguments.directory;
+  if (expected.directory.empty()) {
+    const char* temporary = std::getenv("TMPDIR");
+    expected.directory = temporary != nullptr && *temporary != '\0' ? temporary : "/tmp";
+  }
+  if (arguments.coordinator) expected.coordinator = Endpoint::parse(*arguments.coordinator);
+  if (arguments.least_bandwidth) {
+    expected.least_bits_per_second =
+        parse_option("--min-bandwidth", parse_bandwidth, *arguments.least_bandwidth);
+  }
+  if (arguments.timeout) {
+    expected.timeout = parse_option("--timeout", parse_duration, *arguments.timeout);
+    if (expected.timeout <= Seconds{}) refuse("--timeout must be more than zero");
+  }
+  expected.security = arguments.security;
+  expected.skip = arguments.skip;
+  return expected;
+}
+
+class Report {
+ public:
+  explicit Report(Console& console) : console_(console) {}
+
+  void add(std::string_view check, const Finding& finding, Seconds took) {
+    const bool failed = finding.state == Finding::State::failed;
+    row(failed ? "FAILED" : name_of(finding.state), check, finding.detail);
+    checks_.push_back({{"name", check},
+                       {"state", name_of(finding.state)},
+                       {"detail", finding.detail},
+                       {"seconds", took.count()}});
+    skipped_ += finding.state == Finding::State::skipped ? 1 : 0;
+    if (!failed) return;
+    row("", "remedy:", finding.remedy);
+    checks_.back()["remedy"] = finding.remedy;
+    failures_.push_back(fmt::format("{}: {} (remedy: {})", check, finding.detail, finding.remedy));
+  }
+
+  bool healthy() const { return failures_.empty(); }
+
+  void conclude() {
+    Json result = {{"healthy", healthy()}, {"checks", checks_}};
+    if (!healthy()) result["error"] = fmt::format("{}", fmt::join(failures_, "; "));
+    console_.result(result, fmt::format("this node is {}: {} passed, {} failed, {} skipped\n",
+                                        healthy() ? "healthy" : "NOT healthy",
+                                        checks_.size() - failures_.size() - skipped_,
+                                        failures_.size(), skipped_));
+  }
+
+ private:
+  void row(std::string_view state, std::string_view check, std::string_view text) {
+    console_.line(Output::out, fmt::format("{:7}  {:13}  {}", state, check, printable(text)));
+  }
+
+  Console& console_;
+  Json checks_ = Json::array();
+  std::vector<std::string> failures_;
+  std::size_t skipped_ = 0;
+};
+
+}  // namespace
+
+void run_doctor(Console& console, const DoctorArguments& arguments) {
+  Report report(console);
+  doctor::examine(expectations_of(arguments), std::bind_front(&Report::add, &report));
+  report.conclude();
+  if (!report.healthy()) std::exit(1);  // An error would put a second object after the result.
+}
+
+}  // namespace farsync::cli

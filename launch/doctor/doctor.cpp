@@ -1,0 +1,156 @@
+#include "launch/doctor/doctor.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/words.h"
+#include "launch/doctor/checks.h"
+#include "launch/doctor/collective.h"
+#include "launch/doctor/probes.h"
+#include "launch/gpu_assignment.h"
+
+namespace farsync::doctor {
+namespace {
+
+template <Finding (*check)(const Patient&)>
+Finding in_a_probe(const Patient& patient) {
+  Probes probe(patient.expected.timeout);
+  probe.start("the check", [&](const Probes::Line& line) {
+    const Finding finding = check(patient);
+    line.say(std::string(1, static_cast<char>(finding.state)));
+    line.say(finding.detail);
+    line.say(finding.remedy);
+  });
+  const auto next = [&] { return probe.hear().front(); };
+  return {static_cast<Finding::State>(next().front()), next(), next()};
+}
+
+Gpus discover_in_a_probe(Seconds timeout) try {
+  Probes probe(timeout);
+  probe.start("the NVIDIA driver", [](const Probes::Line& line) {
+    const Gpus gpus = discover_gpus();
+    line.say(gpus.why_none);
+    line.say(gpus.driver_failed ? "failed" : "");
+    line.say(std::to_string(gpus.cuda_version));
+    line.say(std::to_string(gpus.visible.size()));
+    for (const Gpu& gpu : gpus.visible) {
+      for (const std::string& field : {gpu.id, gpu.model, gpu.bus}) line.say(field);
+    }
+  });
+  const auto next = [&] { return probe.hear().front(); };
+  Gpus gpus{.why_none = next(), .driver_failed = !next().empty(), .cuda_version = stoi(next())};
+  gpus.visible.resize(stoi(next()));
+  for (Gpu& gpu : gpus.visible) gpu = {next(), next(), next()};
+  return gpus;
+} catch (const Error& error) {
+  return {.why_none = error.what(), .driver_failed = true};
+}
+
+std::vector<Gpu> gpus_for(const Patient& patient) try {
+  const RegionSettings node{.device = patient.device, .ranks_per_node = patient.ranks};
+  const std::string ids = "," + assign_gpus({&node, 1}, patient.found).at("").front() + ",";
+  std::vector<Gpu> gpus = patient.found.visible;
+  std::erase_if(gpus, [&](const Gpu& gpu) { return ids.find("," + gpu.id + ",") == ids.npos; });
+  return gpus;
+} catch (const Error&) {  // `check_gpus` says what is missing.
+  return {};
+}
+
+Patient admit(const Expectations& expected) {
+  Patient patient{.expected = expected, .ranks = expected.ranks.value_or(1)};
+  if (expected.device == DeviceKind::cpu) return patient;
+
+  const Gpus& found = patient.found = discover_in_a_probe(expected.timeout);
+  if (!expected.device && found.visible.empty() && !found.driver_failed) return patient;
+  patient.device = expected.device.value_or(DeviceKind::cuda);
+  patient.ranks = expected.ranks.value_or(std::clamp<int>(found.visible.size(), 1, kMaxGpus));
+  patient.gpus = gpus_for(patient);
+  return patient;
+}
+
+enum class Needs {
+  nothing,
+  gpu_region,
+  gpus,     // A GPU region, whose GPUs are there.
+  devices,  // That, or a CPU region.
+};
+
+struct Check {
+  std::string_view name;
+  Needs needs;
+  Finding (*run)(const Patient&);
+  std::string_view remedy;  // If it throws, crashes or runs out of time.
+};
+
+constexpr std::string_view kNvmlRemedy =
+    "see whether `nvidia-smi` works, and look for Xid in `dmesg`; reboot the node, and replace it "
+    "if that does not help";
+constexpr std::string_view kProcRemedy = "see that /proc is mounted, and that processes can start";
+
+constexpr Check kChecks[] = {
+    {"driver", Needs::gpu_region, in_a_probe<check_driver>,
+     "install NVIDIA's driver whole, and reboot after changing it; give a container the driver's "
+     "`compute` and `utility` libraries"},
+    {"gpus", Needs::gpu_region, check_gpus, kNvmlRemedy},
+    {"nccl", Needs::gpus, in_a_probe<check_nccl>,
+     "install PyTorch for CUDA, which brings NCCL, or put the folder of a recent libnccl.so.2 in "
+     "LD_LIBRARY_PATH"},
+    {"ecc", Needs::gpus, in_a_probe<check_ecc>, kNvmlRemedy},
+    {"remapped-rows", Needs::gpus, in_a_probe<check_remapped_rows>, kNvmlRemedy},
+    {"gpu-memory", Needs::gpus, in_a_probe<check_gpu_memory>, kNvmlRemedy},
+    {"host-memory", Needs::nothing, in_a_probe<check_host_memory>, kProcRemedy},
+    {"shared-memory", Needs::nothing, in_a_probe<check_shared_memory>,
+     "mount a tmpfs that this user can write to at /dev/shm"},
+    {"disk", Needs::nothing, in_a_probe<check_disk>,
+     "see that its volume is mounted and answers, and that this user can write there"},
+    {"file-limits", Needs::nothing, check_file_limits, kProcRemedy},
+    {"collective", Needs::devices, check_collective,
+     "check the UCX_* and NCCL_* variables, and run it again with UCX_LOG_LEVEL=info and "
+     "NCCL_DEBUG=INFO; if like nodes pass, replace this one"},
+    {"coordinator", Needs::nothing, in_a_probe<check_coordinator>,
+     "see that the coordinator is running at that address, that firewalls let this node reach its "
+     "port, and that the credentials are this run's"},
+};
+
+void check_names(const std::vector<std::string>& asked) {
+  std::vector<std::string_view> names;
+  for (const Check& check : kChecks) names.push_back(check.name);
+  for (const std::string& name : asked) {
+    if (std::ranges::count(names, name) == 0) {
+      refuse("there is no check {}, only {}", in_quotes(name), listed(names));
+    }
+  }
+}
+
+Finding run(const Check& check, const Patient& patient) try {
+  if (std::ranges::count(patient.expected.skip, check.name) > 0) return skipped("as asked");
+  if (patient.on_cpu()) {
+    if (check.needs == Needs::gpu_region || check.needs == Needs::gpus) {
+      return skipped(patient.expected.device ? "the node is to train on CPUs" : "there is no GPU");
+    }
+  } else if (patient.gpus.empty() && check.needs >= Needs::gpus) {
+    return skipped("the GPUs are not there");
+  }
+  return check.run(patient);
+} catch (const std::exception& error) {
+  return failed(error.what(), std::string(check.remedy));
+}
+
+}  // namespace
+
+std::string_view name_of(Finding::State state) {
+  constexpr std::string_view kNames[] = {"passed", "failed", "skipped"};
+  return kNames[static_cast<int>(state)];
+}
+
+void examine(const Expectations& expected, const Reporter& report) {
+  check_names(expected.skip);
+  const Patient patient = admit(expected);
+  for (const Check& check : kChecks) {
+    const Time start = monotonic_now();
+    const Finding finding = run(check, patient);
+    report(check.name, finding, monotonic_now() - start);
+  }
+}
+
+}  // namespace farsync::doctor
