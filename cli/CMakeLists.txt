@@ -6,6 +6,7 @@ add_executable(farsync_cli
   arguments/benchmarks.cpp
   arguments/credentials.cpp
   arguments/doctor.cpp
+  arguments/launching.cpp
   arguments/operating.cpp
   arguments/planning.cpp
   arguments/running.cpp
@@ -17,6 +18,7 @@ add_executable(farsync_cli
   demo_command.cpp
   doctor_command.cpp
   faults_command.cpp
+  launch_commands.cpp
   main.cpp
   order_commands.cpp
   parser.cpp
@@ -32,8 +34,7 @@ set_target_properties(farsync_cli PROPERTIES OUTPUT_NAME farsync)
 target_compile_definitions(farsync_cli PRIVATE FARSYNC_VERSION="${PROJECT_VERSION}")
 target_compile_options(farsync_cli PRIVATE -O1)  # CLI11 and JSON are slow to optimise.
 target_link_libraries(farsync_cli PRIVATE
-  farsync_bench farsync_bench_sync farsync_coordinator farsync_demo_setup farsync_faults
-  farsync_launch farsync_sims farsync_store farsync_sweep farsync_wan CLI11::CLI11
-  nlohmann_json::nlohmann_json)
-target_link_libraries(farsync_cli PRIVATE farsync_doctor)
+  farsync_bench farsync_bench_sync farsync_clusters farsync_coordinator farsync_demo_setup
+  farsync_doctor farsync_faults farsync_launch farsync_sims farsync_store farsync_sweep farsync_wan
+  CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(farsync_cli farsync-demo-trainer)

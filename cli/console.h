@@ -16,6 +16,8 @@ class Console {
  public:
   explicit Console(bool json);
 
+  bool wants_json() const { return json_; }
+
   void line(Output output, std::string_view text);
   void note(std::string_view text) { line(Output::err, text); }
 

@@ -14,6 +14,7 @@ namespace {
 // In the order of `--help`.
 void add_commands(Parser& parser) {
   add_running(parser);
+  add_launching(parser);
   add_planning(parser);
   add_operating(parser);
   add_credentials(parser);

@@ -12,7 +12,8 @@ namespace farsync::cli {
 namespace {
 
 void give(Console& console, const TargetArguments& arguments, const Message& order) {
-  const Target target = reach(arguments);
+  const Target target = reach(console, arguments);
+  if (target.ended()) refuse("the run in {} is not running", arguments.name);
   const std::string answer = give_order(target.where, order, target.security);
   console.result({{"answer", answer}}, printable(answer) + "\n");
 }

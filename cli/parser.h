@@ -57,6 +57,7 @@ void add_planning(Parser& parser);
 void add_operating(Parser& parser);
 void add_credentials(Parser& parser);
 void add_doctor(Parser& parser);
+void add_launching(Parser& parser);
 void add_benchmarks(Parser& parser);
 
 // ---- Options that several commands share

@@ -11,6 +11,19 @@
 #include "wan/reader.h"
 
 namespace farsync::cli {
+namespace {
+
+Json export_here(const Target& target, const std::filesystem::path& output,
+                 const ExportArguments& arguments) {
+  std::optional<Step> step;
+  if (arguments.step) step = Step{*arguments.step};
+  const Snapshot snapshot = fetch_snapshot(target.where, step, target.security);
+  const std::size_t tensors = write_safetensors(
+      snapshot, arguments.part, *open_disk(output.parent_path()), output.filename());
+  return {{"tensors", tensors}, {"round", snapshot.round.number}, {"step", snapshot.step.number}};
+}
+
+}  // namespace
 
 void check(Console& console, const RunFileArguments& file) {
   const RunFile run = file.read();
@@ -19,7 +32,8 @@ void check(Console& console, const RunFileArguments& file) {
 }
 
 void status(Console& console, const TargetArguments& arguments) {
-  const Target target = reach(arguments);
+  const Target target = reach(console, arguments);
+  if (target.ended()) return status_from_disk(console, *target.cluster);
   const Status status = fetch_status(target.where, target.security);
   console.result(to_json(status), describe(status));
 }
@@ -32,18 +46,14 @@ void export_model(Console& console, const ExportArguments& arguments) {
   if (!is_directory(output.parent_path())) {
     refuse("there is no directory {} to write in", output.parent_path().string());
   }
-  std::optional<Step> step;
-  if (arguments.step) step = Step{*arguments.step};
-  const Target target = reach(arguments.target);
-  const Snapshot snapshot = fetch_snapshot(target.where, step, target.security);
-  const std::size_t tensors = write_safetensors(
-      snapshot, arguments.part, *open_disk(output.parent_path()), output.filename());
-  console.result({{"file", arguments.output},
-                  {"tensors", tensors},
-                  {"round", snapshot.round.number},
-                  {"step", snapshot.step.number}},
-                 fmt::format("wrote {} tensors to {}, as of round {} at step {}\n", tensors,
-                             printable(arguments.output), snapshot.round, snapshot.step));
+  const Target target = reach(console, arguments.target);
+  Json result = target.ended() || (target.cluster && arguments.step)
+                    ? export_from_disk(*target.cluster, output, arguments.part, arguments.step)
+                    : export_here(target, output, arguments);
+  result["file"] = arguments.output;
+  console.result(result, fmt::format("wrote {} tensors to {}, as of round {} at step {}\n",
+                                     result["tensors"].dump(), printable(arguments.output),
+                                     result["round"].dump(), result["step"].dump()));
 }
 
 void trace(Console& console, const TraceArguments& arguments) {

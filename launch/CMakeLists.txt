@@ -14,3 +14,21 @@ farsync_library(launch
   spawn.cpp
   PUBLIC farsync_core farsync_gpu_discovery farsync_proto farsync_wan
   PRIVATE asio farsync_store nlohmann_json::nlohmann_json)
+
+farsync_library(clusters
+  cluster.cpp
+  kubernetes/coordinator.cpp
+  kubernetes/inventory.cpp
+  kubernetes/kubectl.cpp
+  kubernetes/kubernetes.cpp
+  kubernetes/machine.cpp
+  kubernetes/manifest.cpp
+  kubernetes/places.cpp
+  kubernetes/pods.cpp
+  kubernetes/region.cpp
+  kubernetes/rollout.cpp
+  kubernetes/tool.cpp
+  yaml.cpp
+  PUBLIC farsync_launch
+  PRIVATE farsync_compression farsync_sims nlohmann_json::nlohmann_json OpenSSL::Crypto yaml-cpp)
+target_compile_options(farsync_clusters PRIVATE -O1)  # JSON is slow to optimise.

@@ -62,4 +62,6 @@ class Cluster {
   virtual void remove(bool disks) = 0;
 };
 
+std::unique_ptr<Cluster> open_cluster(Launch launch, Say say);
+
 }  // namespace farsync
