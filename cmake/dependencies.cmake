@@ -1,4 +1,8 @@
-# Everything comes from the system: `./run` lists the packages.
+# Everything comes from the system.
+
+file(STRINGS packaging/debian-packages.txt debian_packages)
+list(JOIN debian_packages " " debian_packages)
+message(STATUS "On Debian or Ubuntu, the build needs: apt-get install ${debian_packages}")
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

@@ -23,7 +23,7 @@ farsync_library(region_agent
 
 # libfarsync.so
 add_library(farsync SHARED c_api.cpp)
-target_include_directories(farsync PUBLIC include)
+target_include_directories(farsync PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_definitions(farsync PRIVATE FARSYNC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(farsync PRIVATE farsync_region_agent)
 target_link_options(farsync PRIVATE

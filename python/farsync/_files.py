@@ -8,9 +8,8 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parent
 
 _SYSTEM_LIBRARIES = (
-    "farsync uses the system's shared libraries, in the versions that it was built against. On "
-    "Debian 12: apt-get install libfmt9 libhwy1 libprotobuf-lite32 libtomlplusplus3 libucx0 "
-    "libxxhash0 libzstd1. On another system, build the package there."
+    "What pip compiles uses the shared libraries of the machine that compiled it. Compile it here, "
+    "or install a wheel from `./run wheel`, which brings its own."
 )
 
 

@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
@@ -42,15 +41,7 @@ def test_a_missing_part_is_named_with_the_remedy(package, name, use):
     file.write_bytes(file.read_bytes().replace(b"libhwy.so.", b"libhwz.so."))
     done = python(*use, cwd=package.parent)
     assert done.returncode == 1
-    assert re.search(r"libhwz\.so.*apt-get install.*libhwy1", done.stderr, re.DOTALL)
+    assert re.search(r"libhwz\.so.*`./run wheel`", done.stderr, re.DOTALL)
 
     file.unlink()
     assert f"{name} is missing. Install" in python(*use, cwd=package.parent).stderr
-
-
-def test_a_failed_build_names_the_packages_that_run_installs():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["scikit-build"]
-    named = settings["messages"]["after-failure"].partition("apt-get install")[2]
-    installed = re.search(r"build_packages=\((.*?)\)", (ROOT / "run").read_text(), re.DOTALL)[1]
-    not_needed = {"cmake", "ninja-build", "ccache", "doctest-dev", "librapidcheck-dev"}
-    assert set(named.split()) - {"\\"} == set(installed.split()) - not_needed
