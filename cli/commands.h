@@ -27,10 +27,19 @@ struct RunFileArguments {
 
 void check(Console& console, const RunFileArguments& file);
 
+struct MonitorArguments {
+  std::string page = "127.0.0.1:0", metrics = "off";
+
+  // Each is empty if it is off.
+  std::optional<Endpoint> page_address() const;
+  std::optional<Endpoint> metrics_address() const;
+};
+
 struct RunArguments {
   RunFileArguments file;
   std::optional<std::string> directory;
   std::vector<std::string> command;
+  MonitorArguments monitor;
 };
 void run(Console& console, const RunArguments& arguments);
 
@@ -40,6 +49,7 @@ struct DemoArguments {
   std::int64_t steps = 3000, seed = 0;
   std::vector<std::string> overrides;
   bool chaos = false;
+  MonitorArguments monitor;
 };
 void demo(Console& console, const DemoArguments& arguments);
 
@@ -49,6 +59,7 @@ struct CoordinatorArguments {
   std::string listen = "127.0.0.1:0";
   Security security{Security::from_environment().credentials};  // Opening up takes the flag.
   bool recover = false;
+  MonitorArguments monitor;
 };
 void coordinator(Console& console, const CoordinatorArguments& arguments);
 
@@ -81,7 +92,15 @@ struct RewindArguments {
 };
 void rewind(Console& console, const RewindArguments& arguments);
 
-void status(Console& console, const TargetArguments& arguments);
+struct StatusArguments {
+  TargetArguments target;
+  bool watch = false;
+  std::optional<std::string> html;
+};
+void status(Console& console, const StatusArguments& arguments);
+
+// Writes the status page of a real or simulated run's directory.
+void save_page(const std::filesystem::path& directory, const std::filesystem::path& output);
 
 struct ExportArguments {
   TargetArguments target;

@@ -62,9 +62,14 @@ void demo(Console& console, const DemoArguments& arguments) {
   const std::vector<std::string> command = demo::trainer_command(
       this_program(), directory, arguments.steps, run.seed, demo::checked_text(arguments.text));
 
+  LocalRun local{.run = run,
+                 .directory = directory,
+                 .command = command,
+                 .page = arguments.monitor.page_address(),
+                 .metrics = arguments.monitor.metrics_address()};
+
   console.note(introduce(run, arguments));
   Chaos chaos(console, arguments.steps);
-  LocalRun local{run, directory, command};
   if (arguments.chaos) local.on_status = std::bind_front(&Chaos::on_status, &chaos);
   const Status status = run_with_progress(console, local);
   Json result = run_result(status, directory);
@@ -90,6 +95,10 @@ void demo(Console& console, const DemoArguments& arguments) {
     result["chaos"] = chaos.to_json();
     text += chaos.summary(status);
   }
+  const std::filesystem::path page = directory / "status.html";
+  save_page(directory, page);
+  result["page"] = page.string();
+  text += fmt::format("Its status page is saved as {}\n", printable(page.string()));
   console.result(result, text + where_it_is(status, directory));
 }
 

@@ -3,10 +3,13 @@
 
 #include "cli/commands.h"
 #include "cli/status_view.h"
+#include "cli/watch.h"
+#include "coordinator/monitor/status_page.h"
 #include "core/codec_settings.h"
 #include "core/error.h"
 #include "core/trace.h"
 #include "core/whole_file.h"
+#include "store/run_directory.h"
 #include "store/safetensors.h"
 #include "wan/reader.h"
 
@@ -31,10 +34,27 @@ void check(Console& console, const RunFileArguments& file) {
   console.result(Json::parse(farsync::to_json(run)), to_toml(run));
 }
 
-void status(Console& console, const TargetArguments& arguments) {
-  const Target target = reach(console, arguments);
+void save_page(const std::filesystem::path& directory, const std::filesystem::path& output) {
+  if (output.extension() != ".html") refuse("the output {:?} must end in .html", output.string());
+  if (is_address(directory)) {
+    refuse("--html takes a run's directory: a live coordinator serves the page itself");
+  }
+  const bool real = holds_run(directory);
+  write_whole_file(output, real ? saved_page(directory, fetch_status(directory),
+                                             read_run_file(directory / "resolved.toml"))
+                                : saved_page(directory, std::nullopt, {}));
+}
+
+void status(Console& console, const StatusArguments& arguments) {
+  if (arguments.html) {
+    save_page(arguments.target.name, *arguments.html);
+    return console.result({{"file", *arguments.html}},
+                          fmt::format("wrote {}\n", printable(*arguments.html)));
+  }
+  const Target target = reach(console, arguments.target);
   if (target.ended()) return status_from_disk(console, *target.cluster);
-  const Status status = fetch_status(target.where, target.security);
+  const Status status =
+      arguments.watch ? watch(console, target) : fetch_status(target.where, target.security);
   console.result(to_json(status), describe(status));
 }
 

@@ -8,7 +8,10 @@
 #include "cli/status_view.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/heap.h"
+#include "coordinator/monitor/metrics.h"
+#include "coordinator/monitor/status_page.h"
 #include "core/error.h"
+#include "core/words.h"
 #include "launch/gpu_assignment.h"
 #include "launch/node.h"
 
@@ -23,6 +26,14 @@ std::function<std::optional<RunFile>()> RunFileArguments::watch() const {
     return error || std::exchange(seen, written) == written ? std::nullopt
                                                             : std::optional(file.read());
   };
+}
+
+std::optional<Endpoint> MonitorArguments::page_address() const {
+  return lowercase(page) == "off" ? std::nullopt : std::optional(parse_page_address(page));
+}
+
+std::optional<Endpoint> MonitorArguments::metrics_address() const {
+  return lowercase(metrics) == "off" ? std::nullopt : std::optional(Endpoint::parse(metrics));
 }
 
 std::filesystem::path choose_directory(const std::optional<std::string>& asked,
@@ -74,10 +85,13 @@ void run(Console& console, const RunArguments& arguments) {
     const std::string hint = hidden_gpus_hint(run.regions.front().name, discover_gpus());
     if (!hint.empty()) console.note(printable(hint));
   }
-  const Status status = run_with_progress(console, {.run = run,
-                                                    .directory = directory,
-                                                    .command = arguments.command,
-                                                    .reread = std::move(reread)});
+  const Status status =
+      run_with_progress(console, {.run = run,
+                                  .directory = directory,
+                                  .command = arguments.command,
+                                  .reread = std::move(reread),
+                                  .page = arguments.monitor.page_address(),
+                                  .metrics = arguments.monitor.metrics_address()});
   console.result(run_result(status, directory), describe(status) + where_it_is(status, directory));
 }
 
@@ -85,15 +99,26 @@ void coordinator(Console& console, const CoordinatorArguments& arguments) {
   const RunFile run = arguments.file.read();
   const std::filesystem::path directory = choose_directory(arguments.directory, run);
   keep_freed_memory();
+
+  // These come first, to answer while the log is replayed.
+  Monitor monitor(run);
+  std::optional<PageServer> page;
+  std::optional<MetricsServer> metrics;
+  if (const auto address = arguments.monitor.page_address()) page.emplace(monitor, *address);
+  if (const auto address = arguments.monitor.metrics_address()) metrics.emplace(monitor, *address);
+
   Coordinator coordinator({run, directory, Endpoint::parse(arguments.listen), arguments.security,
                            [&](const std::string& text, bool warning) {
                              console.note((warning ? "warning: " : "") + printable(text));
                            },
-                           arguments.recover, arguments.file.watch()});
+                           arguments.recover, arguments.file.watch(), &monitor});
   coordinator.quit_on_signals();
+  if (page) console.note("status page: " + page->url());
+  if (metrics) console.note(fmt::format("metrics: http://{}/metrics", metrics->endpoint().text()));
   console.note(fmt::format("listening on {}, logging to {}", coordinator.endpoint().text(),
                            printable(directory.string())));
   const Status status = coordinator.run();
+  if (page) page->linger();
   if (status.state == RunState::failed) fail("{}", status.reason);
   console.note(fmt::format("{} after {} rounds", name_of(status.state), status.round));
   console.result(run_result(status, directory), "");

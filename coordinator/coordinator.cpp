@@ -58,7 +58,11 @@ class Coordinator::Driver {
 
   Status run() {
     handle(Tick{});
-    status_timer_.every(kStatusPeriod, [this] { store_status_if_changed(); });
+    beat();
+    status_timer_.every(kStatusPeriod, [this] {
+      store_status_if_changed();
+      beat();
+    });
     loop_.run();
     return last_status_;
   }
@@ -108,7 +112,7 @@ class Coordinator::Driver {
 
   void handle(Event event) {
     changed_ = true;
-    for (Effect& effect : recorder_.handle(machine_, monotonic_now(), std::move(event))) {
+    for (Effect& effect : recorder_.handle(monotonic_now(), std::move(event))) {
       std::visit([this](auto& each) { this->perform(each); }, effect);
     }
   }
@@ -153,6 +157,11 @@ class Coordinator::Driver {
 
   void store_status_if_changed() {
     if (std::exchange(changed_, false) && !exiting_) perform(Store{status()});
+  }
+
+  void beat() const {
+    if (options_.monitor != nullptr)
+      options_.monitor->beat(monotonic_now(), machine_.run(), status());
   }
 
   // Runs `work` on a pool. The event that it returns, or its failure, goes to the machine.
@@ -219,11 +228,16 @@ class Coordinator::Driver {
       const Chunk& chunk = state_->layout().chunks()[merge.chunk];
       const Codec codec = merge.round->call.codec_for(chunk.kind);
       const OuterState::Merged merged = state_->merge(*merge.round, chunk.index, merge.codes);
-      const Likeness likeness =
-          chunk.kind == Kind::trained ? sample_likeness(codec, chunk, merge.codes) : Likeness{};
+      Likeness likeness;
+      if (chunk.kind == Kind::trained) {
+        likeness = sample_likeness(codec, chunk, merge.codes);
+        loop_.post([this, likeness, round = merge.round->call.round] {
+          recorder_.add_likeness(round, likeness);
+        });
+      }
       return Merged{chunk.index,
                     pack(merge.round->call.update_codec_for(chunk.kind), merged.codes.bytes()),
-                    merged.digest, likeness.variance, likeness.mean_square};
+                    merged.digest, likeness.variance(), likeness.mean_square()};
     });
   }
 
@@ -259,9 +273,11 @@ class Coordinator::Driver {
   // status is logged again when the last bytes have been counted.
   void perform(const Exit& effect) {
     exiting_ = true;
+    beat();
     perform(Store{status()});
     server_.shut_down(effect.last_words, [this] {
       last_status_ = status();
+      beat();
       perform(Store{last_status_});
       perform(Sync{});
       scribe_.post([this] { archivist_.post([this] { loop_.post([this] { loop_.stop(); }); }); });
@@ -276,7 +292,7 @@ class Coordinator::Driver {
   Status earlier_;  // As the last coordinator left it.
   Machine machine_{options_.run, open_run()};
   Archive log_{directory_.disk()};
-  EventRecorder recorder_{options_.run, options_.directory};
+  EventRecorder recorder_{machine_, options_.directory, options_.monitor};
   Readers readers_{loop_, server_, directory_.disk()};
 
   Timer timer_{loop_}, status_timer_{loop_};

@@ -13,6 +13,8 @@
 
 namespace farsync {
 
+class Monitor;
+
 class Coordinator {
  public:
   struct Options {
@@ -28,6 +30,8 @@ class Coordinator {
 
     // The run file as it is now, or nothing if it is as it was. Asked when an unknown region comes.
     std::function<std::optional<RunFile>()> reread;
+
+    Monitor* monitor = nullptr;  // Is kept up to date, if there is one.
   };
 
   // Takes the directory, goes on with the run that it holds, if any, and listens.

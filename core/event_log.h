@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -84,8 +85,17 @@ struct Ended {
   std::string state, reason;
 };
 
+// How far the regions had moved in one of the logged rounds, as a root mean square for each trained
+// value of its fragment. It is estimated from a sample of the offers that counted.
+struct Drift {
+  Round round;
+  int fragment = 0;
+  std::map<std::string, double> from_anchor, from_others;  // By region.
+};
+
 struct Entry {
-  using What = std::variant<Started, Model, Exchange, Adoption, Progress, Announcement, Ended>;
+  using What =
+      std::variant<Started, Model, Exchange, Adoption, Progress, Announcement, Ended, Drift>;
 
   Seconds time{};
   What what;
@@ -104,6 +114,9 @@ Log parse(std::string_view text, std::string_view source);
 
 // Refuses a directory that has no event log.
 Log read(const std::filesystem::path& directory);
+
+// Hands over what `read` would return, one entry at a time, and gives the number of damaged lines.
+std::size_t scan(const std::filesystem::path& directory, const std::function<void(Entry&&)>& take);
 
 // Adds to a directory's log, or starts one. A last line that was cut short is dropped first.
 class Writer {

@@ -80,6 +80,8 @@ class Tracer {
     for (const auto& [name, value] : progress.metrics) counter("metric " + name, value);
   }
 
+  void add(const Drift& /*drift*/) {}
+
   // A trainer that did not wait shows no wait.
   void trainer(int region, const char* what, Seconds begin, Seconds end, const Json& about) {
     if (microseconds(end) > microseconds(begin)) slice(region, what, what, begin, end, about);

@@ -6,6 +6,7 @@ farsync_library(launch
   launched.cpp
   local_coordinator.cpp
   local_nodes.cpp
+  local_port.cpp
   local_run.cpp
   node.cpp
   node_line.cpp

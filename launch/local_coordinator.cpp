@@ -12,7 +12,10 @@ constexpr int kMaxDeaths = 10;
 
 }  // namespace
 
-void LocalCoordinator::start(const RunFile& run) {
+void LocalCoordinator::start(const RunFile& run, const std::optional<Endpoint>& page,
+                             const std::optional<Endpoint>& metrics) {
+  if (page) page_.emplace(*page);
+  if (metrics) metrics_.emplace(*metrics);
   std::error_code error;
   create_directories(directory_, error);
   if (error) refuse("cannot make the directory {}: {}", directory_.string(), error.message());
@@ -31,10 +34,12 @@ void LocalCoordinator::amend(const RunFile& run) const {
 }
 
 void LocalCoordinator::spawn() {
-  pid_ = services_.start(
-      "the coordinator", "coordinator",
-      {.arguments = {"coordinator", run_file(), "--listen", address_.text(), "--dir", directory_}},
-      std::bind_front(&LocalCoordinator::on_exit, this));
+  std::vector<std::string> line{"coordinator",   run_file(), "--listen",
+                                address_.text(), "--dir",    directory_};
+  line.insert(line.end(), {"--page", page_ ? page_->endpoint().text() : "off"});
+  if (metrics_) line.insert(line.end(), {"--metrics", metrics_->endpoint().text()});
+  pid_ = services_.start("the coordinator", "coordinator", {.arguments = std::move(line)},
+                         std::bind_front(&LocalCoordinator::on_exit, this));
 }
 
 void LocalCoordinator::await_address(Time deadline) {

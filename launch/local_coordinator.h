@@ -1,10 +1,11 @@
-// The coordinator of a local run. It is started again if it is killed, at the same address, and
+// The coordinator of a local run. It is started again if it is killed, at the same addresses, and
 // asked for the run's status for as long as it is there.
 #pragma once
 
 #include <optional>
 
 #include "core/run_file.h"
+#include "launch/local_port.h"
 #include "launch/services.h"
 #include "wan/client.h"
 
@@ -25,7 +26,8 @@ class LocalCoordinator {
         directory_(absolute(directory)),
         handlers_(std::move(handlers)) {}
 
-  void start(const RunFile& run);
+  void start(const RunFile& run, const std::optional<Endpoint>& page,
+             const std::optional<Endpoint>& metrics);
 
   // For a run that has gained regions. The coordinator looks when their nodes come.
   void amend(const RunFile& run) const;
@@ -54,6 +56,7 @@ class LocalCoordinator {
 
   pid_t pid_ = 0;
   Endpoint address_{"127.0.0.1", 0};
+  std::optional<ReservedPort> page_, metrics_;
   Timer timer_{loop_};
   Seconds period_{};
   std::optional<Client> client_;

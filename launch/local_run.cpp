@@ -23,7 +23,7 @@ class Launcher {
 
   Status run() {
     loop_.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int signal) { on_signal(signal); });
-    coordinator_.start(run_);
+    coordinator_.start(run_, options_.page, options_.metrics);
     loop_.run();
     if (failure_) throw Error(*failure_);
     Status status = fetch_status(options_.directory);

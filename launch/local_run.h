@@ -13,6 +13,7 @@
 #include "core/run_file.h"
 #include "launch/lines.h"
 #include "proto/status.h"
+#include "wan/endpoint.h"
 
 namespace farsync {
 
@@ -33,6 +34,8 @@ struct LocalRun {
 
   // The run file as it is now, or nothing if it is as it was. Regions that it gains are started.
   std::function<std::optional<RunFile>()> reread;
+
+  std::optional<Endpoint> page, metrics;  // Where the coordinator serves those, if anywhere.
 };
 
 // Refuses a run that is too large for one machine, or whose command is missing.

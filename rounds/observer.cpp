@@ -35,15 +35,16 @@ Observer::Observer(const RunFile& run, Options options)
     started_.regions.push_back(region.name);
     regions_[region.name].progress.region = region.name;
   }
-  for (const events::Entry& entry : options.earlier) {
-    now_ = std::max(now_, entry.time);
-    if (const auto* progress = std::get_if<events::Progress>(&entry.what)) {
-      regions_[progress->region].progress = *progress;
-      regions_[progress->region].thinning.passes(now_);
-    }
-    if (std::holds_alternative<events::Exchange>(entry.what)) rounds_.passes(now_);
-    if (std::holds_alternative<events::Announcement>(entry.what)) announcements_.passes(now_);
+}
+
+void Observer::carry_on(const events::Entry& entry) {
+  now_ = std::max(now_, entry.time);
+  if (const auto* progress = std::get_if<events::Progress>(&entry.what)) {
+    regions_[progress->region].progress = *progress;
+    regions_[progress->region].thinning.passes(now_);
   }
+  if (std::holds_alternative<events::Exchange>(entry.what)) rounds_.passes(now_);
+  if (std::holds_alternative<events::Announcement>(entry.what)) announcements_.passes(now_);
 }
 
 Effects Observer::handle(Machine& machine, Time now, Event event) {

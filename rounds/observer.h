@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <unordered_map>
 
@@ -31,10 +30,12 @@ class Observer {
   struct Options {
     std::function<void(const events::Entry&)> log;
     bool simulated = false;
-    std::span<const events::Entry> earlier;  // A restarted coordinator's log, to carry on from.
   };
 
   Observer(const RunFile& run, Options options);
+
+  // Takes each entry of a restarted coordinator's log, before the first event.
+  void carry_on(const events::Entry& entry);
 
   // Stands in for `machine.handle(now, event)`.
   Effects handle(Machine& machine, Time now, Event event);

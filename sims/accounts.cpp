@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/locations.h"
+#include "core/egress.h"
 #include "core/units.h"
 #include "core/words.h"
 #include "sims/route.h"
@@ -14,11 +14,6 @@ constexpr double kLeastBottleneck = 0.01;
 
 // The backward pass does twice the arithmetic of the forward one, and gradients leave during it.
 constexpr double kBackwardShare = 2.0 / 3;
-
-std::optional<double> usd_per_gib(const RunFile& run, const RegionSettings& region) {
-  if (region.link.usd_per_gib) return region.link.usd_per_gib;
-  return usd_per_gib_between(region.location, run.coordinator.location);
-}
 
 // "eu's link", or "the regions' links" if they are all alike in this.
 std::string link_of(const RunFile& run, int region, auto Link::*field) {
@@ -78,10 +73,6 @@ Seconds leading_step(const RunFile& run) {
   std::vector<RegionSettings> regions = run.regions;
   std::ranges::sort(regions, {}, &RegionSettings::step_time);
   return *regions[run.sync.quorum - 1].step_time;
-}
-
-double egress_usd(const RunFile& run, int region, double bytes) {
-  return bytes / 0x1p30 * usd_per_gib(run, run.regions[region]).value_or(kAssumedUsdPerGib);
 }
 
 Delays explain(Seconds waited, const Delays& path) {

@@ -6,9 +6,6 @@
 
 namespace farsync::sims {
 
-// The cost of so many bytes on a region's link.
-double egress_usd(const RunFile& run, int region, double bytes);
-
 // Splits all of a region's waiting. What its critical path does not explain, it spent waiting for
 // other regions' steps.
 Delays explain(Seconds waited, const Delays& path);

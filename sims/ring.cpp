@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "core/locations.h"
+#include "core/egress.h"
 #include "sims/route.h"
 
 namespace farsync::sims {

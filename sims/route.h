@@ -58,7 +58,4 @@ RunFile as_ring(RunFile run);
 // What each region sends in an all-reduce of so many bytes.
 double ring_share(const RunFile& run, double bytes);
 
-// With no price in the run file, and a location that is not known.
-inline constexpr double kAssumedUsdPerGib = 0.08;
-
 }  // namespace farsync::sims

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/egress.h"
 #include "core/error.h"
 #include "core/locations.h"
 #include "core/units.h"

@@ -5,10 +5,14 @@ namespace farsync::cli {
 namespace {
 
 void add_status(Parser& parser) {
-  auto& target = parser.keep<TargetArguments>();
-  add_target(parser.add("status", "Show where a run stands",
-                        [&](Console& console) { status(console, target); }),
-             target);
+  auto& arguments = parser.keep<StatusArguments>();
+  CLI::App& app = parser.add("status", "Show where a run stands",
+                             [&](Console& console) { status(console, arguments); });
+  add_target(app, arguments.target);
+  CLI::Option* watch =
+      app.add_flag("--watch", arguments.watch, "Keep showing it until the run ends");
+  app.add_option("--html", arguments.html, "Save the status page of a run's directory as this file")
+      ->excludes(watch);
 }
 
 void add_orders(Parser& parser) {

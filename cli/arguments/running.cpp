@@ -4,6 +4,14 @@
 namespace farsync::cli {
 namespace {
 
+void add_monitor(CLI::App& app, MonitorArguments& monitor) {
+  app.add_option("--page", monitor.page, "The status page's HOST:PORT on loopback, or `off`")
+      ->capture_default_str();
+  app.add_option("--metrics", monitor.metrics,
+                 "The HOST:PORT of /metrics, /healthz and /readyz, or `off`")
+      ->capture_default_str();
+}
+
 void add_demo(Parser& parser) {
   auto& arguments = parser.keep<DemoArguments>();
   CLI::App& app = parser.add("demo", "Train a small language model across an emulated long link",
@@ -22,6 +30,7 @@ void add_demo(Parser& parser) {
       ->excludes(chaos);
   add_directory(app, arguments.directory);
   add_overrides(app, arguments.overrides);
+  add_monitor(app, arguments.monitor);
 }
 
 void add_run(Parser& parser) {
@@ -32,6 +41,7 @@ void add_run(Parser& parser) {
       [&](Console& console) { cli::run(console, arguments); }, Takes::command);
   add_run_file(app, arguments.file);
   add_directory(app, arguments.directory);
+  add_monitor(app, arguments.monitor);
 }
 
 void add_coordinator(Parser& parser) {
@@ -45,6 +55,7 @@ void add_coordinator(Parser& parser) {
   add_security(app, arguments.security, "the coordinator's");
   app.add_flag("--recover", arguments.recover,
                "The run's directory was lost: take the newest anchor that a region holds");
+  add_monitor(app, arguments.monitor);
 }
 
 void add_node(Parser& parser) {

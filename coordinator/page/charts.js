@@ -15,8 +15,12 @@ function element(selector, ...children) {
 
 // ---- Units
 
-const digits = (value, count = 3) =>
-  value.toLocaleString("en-US", { maximumSignificantDigits: count });
+// Making one takes far longer than using it.
+const NUMBER_FORMATS = {};
+for (const count of [2, 3, 4]) {
+  NUMBER_FORMATS[count] = new Intl.NumberFormat("en-US", { maximumSignificantDigits: count });
+}
+const digits = (value, count = 3) => NUMBER_FORMATS[count].format(value);
 
 function withPrefix(value, unit) {
   const power = Math.max(0, Math.min(5, Math.floor(Math.log10(Math.abs(value) * 1.0005) / 3)));
@@ -37,8 +41,12 @@ const format = {
   bytes: (value) => withPrefix(value, "B"),
   bandwidth: (value) => withPrefix(value, "bit/s"),
   percent: (share) => `${digits(100 * share)}%`,
-  usd: (value) => `$${value < 100 ? value.toFixed(2) : digits(value)}`,
-  duration: (seconds) => `${digits(seconds / timeUnit(seconds)[1])} ${timeUnit(seconds)[0]}`,
+  usd: (value) =>
+    `$${value < 0.01 ? digits(value, 2) : value < 100 ? value.toFixed(2) : digits(value)}`,
+  duration(seconds) {
+    const [unit, size] = seconds > 0 && seconds < 1 ? ["ms", 0.001] : timeUnit(seconds);
+    return `${digits(seconds / size)} ${unit}`;
+  },
 };
 
 // ---- Charts
@@ -62,7 +70,8 @@ Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
 Chart.defaults.color = "#5a6675";
 Chart.defaults.borderColor = "#eceff3";
 
-// An axis is {title, format, log, ticks, min, max}, where `ticks` fixes the values to mark.
+// An axis is {title, format, log, ticks, min, max, ragged}, where `ticks` fixes the values to mark,
+// and `ragged` leaves its ends unmarked unless they are round.
 function scaleOf(axis) {
   const scale = {
     type: axis.log ? "logarithmic" : "linear",
@@ -71,6 +80,7 @@ function scaleOf(axis) {
     title: { display: true, text: axis.title, color: "#1b2430", font: { size: 13 } },
     ticks: { callback: axis.format, maxRotation: 0, maxTicksLimit: 12, autoSkipPadding: 14 },
   };
+  if (axis.ragged) scale.ticks.includeBounds = false;
   if (axis.ticks || axis.log) {
     scale.afterBuildTicks = (built) => {
       const values = axis.ticks ?? roundValues(built.min, built.max);
@@ -89,14 +99,17 @@ function roundValues(min, max) {
   return values.filter((value) => min <= value && value <= max);
 }
 
-// Draws what Chart.js does not: each point's spread, and the rings and names of marked points.
+// Draws what Chart.js does not: each point's spread, the rules at moments of note, and the rings
+// and names of marked points.
 const annotations = {
   id: "annotations",
-  beforeDatasetsDraw({ ctx, scales: { x, y }, chartArea: area }, _, { all }) {
+  beforeDatasetsDraw({ ctx, scales: { x, y }, chartArea: area }, _, { all, rules }) {
     ctx.save();
     ctx.beginPath();
     ctx.rect(area.left, area.top, area.width, area.height);
     ctx.clip();
+    ctx.fillStyle = "#b3261e66";
+    for (const at of rules()) ctx.fillRect(x.getPixelForValue(at), area.top, 1, area.height);
     for (const { points, color, band } of all()) {
       const edge = (key) =>
         points.map((p) => [x.getPixelForValue(p.x), y.getPixelForValue(p[key] ?? p.y)]);
@@ -161,7 +174,8 @@ const annotations = {
 
 // A figure with a chart and its legend. A series is {label, color, points, dash, band, unjoined},
 // and a point {x, y, least, most, marked, tag, name}. Its spread shows as a band or as whiskers.
-function figure({ title, x, y, series, note }) {
+// `rules` are values of x to mark. An `earlier` figure is updated in place, and keeps its tooltip.
+function figure({ title, x, y, series, note, rules = [] }, earlier) {
   const drawable = (point) => Number.isFinite(point.y) && (!x.log || point.x > 0);
   const drawn = series
     .map((each) => ({ ...each, points: each.points.filter(drawable) }))
@@ -174,7 +188,7 @@ function figure({ title, x, y, series, note }) {
   const [least, most] = [Math.min(...extremes), Math.max(...extremes)];
   const margin = (most - least) * 0.02;
   const isCurve = ({ band, points }) => band && points.length > 1; // The others show as dots.
-  const canvas = element("canvas");
+  const canvas = earlier?.querySelector("canvas") ?? element("canvas");
   canvas.setAttribute("role", "img");
   canvas.setAttribute("aria-label", `${y.title} against ${x.title}`);
   const config = {
@@ -203,7 +217,7 @@ function figure({ title, x, y, series, note }) {
       },
       plugins: {
         legend: false,
-        annotations: { all: () => drawn },
+        annotations: { all: () => drawn, rules: () => rules },
         tooltip: {
           callbacks: {
             label: ({ dataset, raw }) =>
@@ -215,7 +229,11 @@ function figure({ title, x, y, series, note }) {
     plugins: [annotations],
   };
   // A chart takes its size from the page, so it waits until the caller has put it there.
-  queueMicrotask(() => new Chart(canvas, config));
+  queueMicrotask(() => {
+    const chart = Chart.getChart(canvas);
+    if (chart) Object.assign(chart, { data: config.data, options: config.options }).update();
+    else new Chart(canvas, config);
+  });
 
   const legend = drawn
     .filter((each) => each.label)
@@ -225,13 +243,20 @@ function figure({ title, x, y, series, note }) {
       if (dash) swatch.style.borderTopStyle = dash[0] > 3 ? "dashed" : "dotted";
       return element("span", swatch, label);
     });
-  return element(
-    "figure",
-    element("h3", title),
-    element("div.plot", canvas),
-    element("div.legend", legend),
-    note && element("div.soft", note),
-  );
+  const box =
+    earlier ??
+    element(
+      "figure",
+      element("h3"),
+      element("div.plot", canvas),
+      element("div.legend"),
+      element("div.soft"),
+    );
+  const [heading, , key, footnote] = box.children;
+  heading.textContent = title;
+  key.replaceChildren(...legend);
+  footnote.textContent = note || "";
+  return box;
 }
 
 // Replaces an element's content, and frees the charts that were in it.

@@ -10,7 +10,14 @@ FARSYNC_EMBED(farsync_page_css, FARSYNC_PAGE_CSS)
 
 namespace farsync {
 
-std::string whole_page(std::string_view script, std::string_view json) {
+std::string policy_of(Page kind) {
+  return fmt::format(
+      "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
+      "base-uri 'none'; form-action 'none'{}",
+      kind == Page::live ? "; connect-src 'self'" : "");
+}
+
+std::string whole_page(std::string_view script, std::string_view json, Page kind) {
   // Only a "<" can end a script element, and in JSON one can only be within a string.
   std::string data;
   for (const char& c : json) data += c == '<' ? "\\u003c" : std::string_view(&c, 1);
@@ -18,8 +25,7 @@ std::string whole_page(std::string_view script, std::string_view json) {
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:">
+<meta http-equiv="Content-Security-Policy" content="{}">
 <link rel="icon" href="data:,">
 <title>farsync</title>
 <style>{}</style>
@@ -31,7 +37,8 @@ std::string whole_page(std::string_view script, std::string_view json) {
 <script>{}</script>
 </html>
 )",
-                     farsync_page_css, data, farsync_chart_library, farsync_charts_js, script);
+                     policy_of(kind), farsync_page_css, data, farsync_chart_library,
+                     farsync_charts_js, script);
 }
 
 }  // namespace farsync

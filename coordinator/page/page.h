@@ -6,8 +6,11 @@
 
 namespace farsync {
 
-// `script` draws the page from the constant `data`, whose value is `json`. The page's policy
-// forbids it to load anything.
-std::string whole_page(std::string_view script, std::string_view json);
+// A live page may ask its own server for data. Neither may load anything else.
+enum class Page { saved, live };
+std::string policy_of(Page kind);
+
+// `script` draws the page from the constant `data`, whose value is `json`.
+std::string whole_page(std::string_view script, std::string_view json, Page kind = Page::saved);
 
 }  // namespace farsync

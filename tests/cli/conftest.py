@@ -1,7 +1,9 @@
 import contextlib
 import itertools
+import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from live_run import LiveRun
 
@@ -18,3 +20,9 @@ def live_run(tmp_path):
             return stack.enter_context(LiveRun(place, f"sync.every = 6\n{settings}", **regions))
 
         yield make
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

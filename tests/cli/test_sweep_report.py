@@ -1,48 +1,21 @@
 """The sweep's report, in headless Chromium."""
 
 import re
-import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
+from pages import MARKUP, READ_FIGURES, watched
 from programs import farsync_json, write_run_file
 from sweeps import MODEL, TOY_TRAINER, grid, read_csv
-
-MARKUP = "</script><img src=x onerror=alert(1)><!--"
-
-# What each figure has drawn, by its title.
-READ_FIGURES = """() => Object.fromEntries([...document.querySelectorAll("figure")].map((box) => {
-  const chart = Chart.getChart(box.querySelector("canvas"));
-  const { width, height } = chart.canvas;
-  const copy = new OffscreenCanvas(width, height).getContext("2d");
-  copy.drawImage(chart.canvas, 0, 0);
-  const pixels = new Uint32Array(copy.getImageData(0, 0, width, height).data.buffer);
-  return [box.querySelector("h3").textContent, {
-    axes: [chart.scales.x, chart.scales.y].map((scale) => scale.options.title.text),
-    ticks: chart.scales.x.ticks.map((tick) => tick.label),
-    series: Object.fromEntries(chart.data.datasets.map((each) => [each.label, each.data])),
-    inked: pixels.includes(0xffc6631f),  // The colour of the first series, backwards.
-  }];
-}))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @contextmanager
 def opened(browser, report):
     """The page, which may ask for nothing else, raise no dialog and log nothing."""
     page = browser.new_page(offline=True)
-    seen = []
-    page.on("request", lambda request: seen.append(request.url))
-    for event in "console", "pageerror", "dialog":
-        page.on(event, lambda what: seen.append(str(what)))
+    seen = watched(page)
     page.goto(Path(report).as_uri())
     for figure in page.evaluate(READ_FIGURES).values():
         assert figure["inked"]

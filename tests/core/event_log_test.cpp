@@ -43,6 +43,7 @@ TEST_CASE("the event log keeps its format") {
       {3s, Progress{"us"}},
       {3500000400ns, Announcement{"careful", true}},
       {4s, Ended{"failed", "why"}},
+      {5s, Drift{Round{1}, 0, {{"eu", 0.25}, {"us", 0.5}}, {{"eu", 0.625}, {"us", 0.625}}}},
   });
   const std::string pinned = golden("events-v1.jsonl", text);
   CHECK(text == pinned);
@@ -72,10 +73,15 @@ TEST_CASE("a reader of the event log takes what it can") {
 
 TEST_CASE("a writer drops a torn last line, and appends") {
   for (const std::string& before : {std::string(), kNote}) {
-    const Scratch scratch;
-    write_whole_file(scratch.path() / kFileName, before + "{\"time\":2,\"ki");
-    Writer(scratch.path()).append(kNote);
-    CHECK(read_file(scratch.path() / kFileName) == before + kNote);
+    for (const std::size_t torn : {0, 9, 4095, 4096, 10'000}) {
+      const Scratch scratch;
+      write_whole_file(scratch.path() / kFileName, before + std::string(torn, '{'));
+      const Log log = read(scratch.path());
+      CHECK(text_of(log.entries) == before);
+      CHECK(log.damaged_lines == 0);
+      Writer(scratch.path()).append(kNote);
+      CHECK(read_file(scratch.path() / kFileName) == before + kNote);
+    }
   }
 }
 

@@ -56,10 +56,10 @@ TEST_CASE("a rank's instants are moved to the run's clock") {
 
 TEST_CASE("a restarted coordinator's clock and byte counts carry on") {
   const RunFile run{.regions = {{"eu"}}};
-  const events::Entry earlier[] = {{70s, events::Progress{"eu", Step{5}, 9s, 1s, 300, 400}}};
   std::vector<events::Entry> logged;
   c::Machine machine(run);
-  c::Observer observer(run, {[&](const auto& entry) { logged.push_back(entry); }, false, earlier});
+  c::Observer observer(run, {[&](const auto& entry) { logged.push_back(entry); }});
+  observer.carry_on({70s, events::Progress{"eu", Step{5}, 9s, 1s, 300, 400}});
   observer.handle(machine, Time{1000s}, c::Tick{});
   observer.handle(machine, Time{1002s}, c::Fault{"enough"});
   CHECK(logged.front().time == 70s);
