@@ -38,6 +38,7 @@ Expectations expectations_of(const RunFile& run, const std::string& name) {
     return {.device = region.device,
             .ranks = region.ranks_per_node,
             .nodes = region.nodes,
+            .env = region.env,
             .directory = region.state_dir,
             .region = region.name};
   }

@@ -86,6 +86,7 @@ class Rank {
 };
 
 void prepare_process(const Patient& patient) {
+  for (const auto& [name, value] : patient.expected.env) ::setenv(name.c_str(), value.c_str(), 1);
   for (const auto& [name, value] : kDefaults) ::setenv(name, value, 0);
   std::vector<std::string_view> ids;
   ids.reserve(patient.gpus.size());

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,8 +22,9 @@ struct Expectations {
   std::optional<DeviceKind> device;  // By default GPUs, if there is any sign of one.
   std::optional<int> ranks;          // On this node. By default one for each GPU, or else one.
   int nodes = 1;                     // In its region.
-  std::filesystem::path directory;   // Where it will write. It need not exist yet.
-  double least_bits_per_second = 0;  // Of the collective.
+  std::map<std::string, std::string> env;  // Its ranks'.
+  std::filesystem::path directory;         // Where it will write. It need not exist yet.
+  double least_bits_per_second = 0;        // Of the collective.
 
   std::optional<Endpoint> coordinator;
   std::string region;

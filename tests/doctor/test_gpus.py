@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 from pathlib import Path
 
 import pytest
@@ -78,14 +77,14 @@ def test_a_call_that_hangs_ends_at_the_deadline(examine):
     assert "did not finish in 2 s" in said["ecc"]
 
 
-def test_an_interrupted_doctor_leaves_no_process():
+def test_a_killed_doctor_leaves_no_process():
     process = start(
         "doctor", "--skip=driver", "--skip=nccl", env=MACHINE | {"MOCK_NVML_FAULT": "hangs"}
     )
     assert any(line.split()[1] == "nccl" for line in process.stdout)
     children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
     probe = os.pidfd_open(int(wait_until(children.read_text)))
-    process.send_signal(signal.SIGINT)
+    process.kill()
     process.communicate()
     assert select.select([probe], [], [], 30)[0]
     os.close(probe)

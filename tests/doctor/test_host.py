@@ -94,6 +94,12 @@ def test_the_run_file_gives_the_expectations(doctor, tmp_path):
     assert "needs 1596" in checks["file-limits"]["detail"]
 
 
+def test_the_collective_has_the_regions_environment(doctor, tmp_path):
+    run = write_run_file(tmp_path, (1,))
+    run.write_text(run.read_text() + 'env = { UCX_TLS = "none-such" }')
+    assert "UCX cannot" in doctor(run, fails=["collective"])["collective"]["detail"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
