@@ -34,7 +34,8 @@ Expectations expectations_of(const RunFile& run, const std::string& name) {
   std::vector<std::string_view> names;
   for (const RegionSettings& region : run.regions) {
     names.emplace_back(region.name);
-    if (region.name != name && !(name.empty() && run.regions.size() == 1)) continue;
+    const bool is_meant = name.empty() ? run.regions.size() == 1 : region.name == name;
+    if (!is_meant) continue;
     return {.device = region.device,
             .ranks = region.ranks_per_node,
             .nodes = region.nodes,

@@ -96,7 +96,10 @@ void Probes::start(std::string name, const std::function<void(const Line&)>& bod
   std::fflush(nullptr);
   const pid_t parent = ::getpid(), pid = ::fork();
   if (pid < 0) fail("cannot start a process: {}", errno_text());
-  if (pid > 0) return void(probes_.push_back({std::move(name), pid, std::move(ours)}));
+  if (pid > 0) {
+    probes_.push_back({std::move(name), pid, std::move(ours)});
+    return;
+  }
 
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (::getppid() != parent) ::_exit(1);
