@@ -87,6 +87,11 @@ void validate(std::span<const TensorSpec> tensors) {
   if (tensors.size() > kMaxTensors) {
     refuse("the model has {} tensors, and the limit is {}", tensors.size(), kMaxTensors);
   }
+  std::size_t aliases = 0;
+  for (const TensorSpec& tensor : tensors) aliases += tensor.aliases.size();
+  if (aliases > kMaxTensors) {
+    refuse("the model's tensors have {} aliases, and the limit is {}", aliases, kMaxTensors);
+  }
   std::set<std::pair<std::string_view, std::string_view>> names;
   std::int64_t values = 0;
   for (const TensorSpec& tensor : tensors) {

@@ -7,6 +7,7 @@ add_custom_command(
 
 farsync_library(proto
   frame.cpp
+  limits.cpp
   read_message.cpp
   read_record.cpp
   write_message.cpp

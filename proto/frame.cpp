@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "proto/limits.h"
 #include "proto/protobuf.h"
 
 namespace farsync {
@@ -53,6 +54,7 @@ Frame encode(Medium medium, const auto& variant) {
   const std::string control = to_protobuf(variant);
   const Payload payload = payload_of(variant);
   check_sizes(control.size(), payload.size());
+  check_limits(medium, control);
 
   RawHeader header{{'F', 'S', static_cast<char>(medium)},
                    kFrameVersion,

@@ -106,7 +106,7 @@ Placement read(const pb::Placement& in) {
 
 Message message_from_protobuf(std::string_view control, const Payload& payload) {
   using M = pb::Message;
-  const M m = parse<M>(control);
+  const M m = parse<M>(Medium::wire, control);
   switch (m.body_case()) {
     case M::kHello: return read(m.hello());
     case M::kHeartbeat: return read(m.heartbeat());

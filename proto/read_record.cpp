@@ -1,3 +1,5 @@
+#include <cfloat>
+
 #include "proto/protobuf.h"
 #include "proto/reading.h"
 
@@ -20,12 +22,12 @@ Call read(const pb::Call& in) {
 Course read(const pb::Course& in) {
   const Schedule schedule = read(in.schedule());
   return {RunId{in.run()}, schedule, in.has_filed() ? read(in.filed()) : schedule.latest.tuning,
-          in.usual_delta()};
+          in_range("usual delta", in.usual_delta(), 0.0F, FLT_MAX)};
 }
 
 RoundClosed read(const pb::RoundClosed& in) {
   RoundClosed closed{.call = read(in.call()),
-                     .outer = {in.lr(), in.momentum(), merge_rule(in.merge())},
+                     .outer = outer_in(in),
                      .step = {count(in.step())},
                      .course = read(in.course()),
                      .last = in.last(),
@@ -83,7 +85,7 @@ Bookmark read(const pb::Bookmark& in) {
 
 Record record_from_protobuf(std::string_view control, const Payload& payload) {
   using R = pb::Record;
-  const R r = parse<R>(control);
+  const R r = parse<R>(Medium::log, control);
   switch (r.body_case()) {
     case R::kManifest: return read(r.manifest());
     case R::kFrozenChunk: return FrozenChunk{r.frozen_chunk().index(), payload};

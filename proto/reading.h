@@ -6,7 +6,9 @@
 
 #include "core/error.h"
 #include "core/run_file.h"
+#include "core/utf8.h"
 #include "farsync.pb.h"
+#include "proto/limits.h"
 #include "proto/records.h"
 
 namespace farsync::reading {
@@ -71,9 +73,12 @@ inline SyncSettings read(const pb::Sync& in) {
           rate_in(in)};
 }
 
-inline Tuning read(const pb::Tuning& in) {
-  return {read(in.sync()), {in.lr(), in.momentum(), merge_rule(in.merge())}};
+OuterSettings outer_in(const auto& in) {
+  return {in_range("outer learning rate", in.lr(), 0.0, 100.0),
+          in_range("outer momentum", in.momentum(), 0.0, 1.0), merge_rule(in.merge())};
 }
+
+inline Tuning read(const pb::Tuning& in) { return {read(in.sync()), outer_in(in)}; }
 inline Era read(const pb::Era& in) {
   return {{count(in.after())}, {count(in.from())}, read(in.tuning())};
 }
@@ -121,11 +126,14 @@ inline Manifest read(const pb::Manifest& in) {
 inline Report read(const pb::Report& in) {
   Report report{
       {count(in.step())}, {count(in.total_steps())}, seconds(in.elapsed()), seconds(in.waited())};
-  in_range<std::size_t>("number of metrics", in.metrics_size(), 0, kMaxMetrics);
-  for (const pb::Pair& metric : in.metrics()) report.metrics[metric.name()] = metric.number();
+  for (const pb::Pair& metric : in.metrics()) {
+    if (metric.name().empty() || !is_utf8(metric.name())) {
+      fail("a malformed frame: the metric name {:?} is empty or not UTF-8", metric.name());
+    }
+    report.metrics[metric.name()] = metric.number();
+  }
   report.steps_made = count(in.steps_made());
   report.handshake = seconds(in.handshake());
-  in_range<std::size_t>("number of rounds", in.rounds_size(), 0, kMaxReportedRounds);
   for (const pb::RoundTimes& times : in.rounds()) {
     report.rounds.push_back({Round{count(times.round())}, seconds(times.offering()),
                              seconds(times.offered()), seconds(times.arrived()),
@@ -163,7 +171,8 @@ inline Status read(const pb::Status& in) {
 }
 
 template <class Envelope>
-Envelope parse(std::string_view control) {
+Envelope parse(Medium medium, std::string_view control) {
+  check_limits(medium, control);
   Envelope envelope;
   if (!envelope.ParseFromArray(control.data(), static_cast<int>(control.size()))) {
     fail("a malformed frame: its control part is not Protobuf");

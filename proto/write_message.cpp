@@ -12,11 +12,11 @@ void put(pb::Message& m, const Upload&) { m.mutable_upload(); }
 void put(pb::Message& m, const Finished&) { m.mutable_finished(); }
 void put(pb::Message& m, const StatusRequest&) { m.mutable_status_request(); }
 void put(pb::Message& m, const AnchorRequest&) { m.mutable_anchor_request(); }
-void put(pb::Message& m, const Stop& in) { m.mutable_stop()->set_text(in.failure); }
-void put(pb::Message& m, const Rejoin& in) { m.mutable_rejoin()->set_text(in.reason); }
-void put(pb::Message& m, const Notice& in) { m.mutable_notice()->set_text(in.text); }
-void put(pb::Message& m, const Recall& in) { m.mutable_recall()->set_text(in.reason); }
-void put(pb::Message& m, const Drain& in) { m.mutable_drain()->set_text(in.region); }
+void put(pb::Message& m, const Stop& in) { m.mutable_stop()->set_text(cut_to_fit(in.failure)); }
+void put(pb::Message& m, const Rejoin& in) { m.mutable_rejoin()->set_text(cut_to_fit(in.reason)); }
+void put(pb::Message& m, const Notice& in) { m.mutable_notice()->set_text(cut_to_fit(in.text)); }
+void put(pb::Message& m, const Recall& in) { m.mutable_recall()->set_text(cut_to_fit(in.reason)); }
+void put(pb::Message& m, const Drain& in) { m.mutable_drain()->set_text(cut_to_fit(in.region)); }
 void put(pb::Message& m, const Reached& in) { m.mutable_reached()->set_number(in.round.number); }
 void put(pb::Message& m, const Called& in) { m.mutable_called()->set_number(in.round.number); }
 void put(pb::Message& m, const Ready& in) { m.mutable_ready()->set_warm(in.warm); }
@@ -26,12 +26,12 @@ void put(pb::Message& m, const Model& in) { fill(m.mutable_model(), in); }
 void put(pb::Message& m, const Report& in) { fill(m.mutable_report(), in); }
 
 void put(pb::Message& m, const Failure& in) {
-  m.mutable_failure()->set_reason(in.reason);
+  m.mutable_failure()->set_reason(cut_to_fit(in.reason));
   m.mutable_failure()->set_transient(in.transient);
 }
 
 void put(pb::Message& m, const Halt& in) {
-  m.mutable_halt()->set_reason(in.reason);
+  m.mutable_halt()->set_reason(cut_to_fit(in.reason));
   m.mutable_halt()->set_asked_for(in.asked_for);
 }
 
@@ -57,7 +57,7 @@ void put(pb::Message& m, const Enlist& in) {
   out->set_node(in.node);
   out->set_nodes(in.nodes);
   out->set_running(in.running);
-  out->set_failure(in.failure);
+  out->set_failure(cut_to_fit(in.failure));
   out->set_crashed(in.crashed);
   out->set_leaving(in.leaving);
 }

@@ -66,7 +66,7 @@ void put(pb::Record& r, const Standings& in) {
     pb::Standing* out = all->add_regions();
     out->set_region(standing.region);
     out->set_state(number(standing.state));
-    out->set_reason(standing.reason);
+    out->set_reason(cut_to_fit(standing.reason));
     out->set_since(standing.since.number);
     for (const Token token : standing.tokens) out->add_tokens(number(token));
     out->set_incarnation(standing.incarnation);

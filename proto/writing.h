@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "farsync.pb.h"
+#include "proto/limits.h"
 #include "proto/records.h"
 
 namespace farsync::writing {
@@ -120,7 +121,7 @@ inline void fill(pb::Chunk* out, Round round, std::size_t index) {
 inline void fill(pb::RegionStatus* out, const RegionStatus& in) {
   out->set_name(in.name);
   out->set_state(number(in.state));
-  out->set_reason(in.reason);
+  out->set_reason(cut_to_fit(in.reason));
   out->set_ranks(in.ranks);
   fill(out->mutable_report(), in.report);
   out->set_bytes_up(in.traffic.up);
@@ -147,14 +148,14 @@ void put(auto& envelope, const Status& in) {
   pb::Status* out = envelope.mutable_status();
   out->set_name(in.name);
   out->set_state(number(in.state));
-  out->set_reason(in.reason);
+  out->set_reason(cut_to_fit(in.reason));
   out->set_round(in.round.number);
   out->set_step(in.step.number);
   if (in.digest) out->set_digest(*in.digest);
   out->set_parameters(in.parameters);
   out->set_elapsed(in.elapsed.count());
   for (const RegionStatus& region : in.regions) fill(out->add_regions(), region);
-  out->mutable_warnings()->Add(in.warnings.begin(), in.warnings.end());
+  for (const std::string& warning : in.warnings) out->add_warnings(cut_to_fit(warning));
 }
 
 }  // namespace farsync::writing

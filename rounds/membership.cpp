@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "proto/limits.h"
 
 namespace farsync::coordinator {
 namespace {
@@ -136,6 +137,15 @@ void Membership::meet_newcomer(Region& region, PeerId peer, const Meet& message)
   context_.last_progress = crew.last_progress = context_.now;
   if (!crew.met.complete() || !crew.away.empty()) return;
 
+  std::size_t bytes = 0;
+  for (const std::string& address : crew.addresses) bytes += address.size();
+  if (bytes > kMaxListingBytes) {
+    const std::string reason = fmt::format(
+        "the addresses of region {}'s ranks take {} bytes, and the limit is {}: fewer devices in "
+        "UCX_NET_DEVICES make them shorter",
+        region.name, bytes, kMaxListingBytes);
+    return drop_newcomers(region, reason, std::nullopt);
+  }
   make_way(region);
   region.crew = std::exchange(region.newcomers, std::nullopt);
   region.crew->stage = Crew::Stage::joining;

@@ -8,6 +8,7 @@ farsync_library(store
   record_file.cpp
   replay.cpp
   rewind.cpp
+  room.cpp
   run_directory.cpp
   safetensors.cpp
   PUBLIC farsync_core farsync_proto farsync_rounds

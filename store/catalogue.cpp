@@ -6,6 +6,11 @@
 #include <charconv>
 
 namespace farsync {
+namespace {
+
+constexpr std::int64_t kMaxNumber = std::int64_t{1} << 52;  // A record can still name the next.
+
+}  // namespace
 
 std::string log_name(std::int64_t number) { return fmt::format("{:06}.log", number); }
 
@@ -19,6 +24,7 @@ Catalogue::Catalogue(const Disk& disk) {
   for (const std::string& name : disk.list()) {
     std::int64_t number = 0;
     std::from_chars(name.data(), name.data() + name.size(), number);
+    if (number < 1 || number > kMaxNumber) continue;
     if (name == log_name(number)) logs[number] = name;
     if (name == snapshot_name(number, is_milestone(name))) snapshots[number] = name;
   }

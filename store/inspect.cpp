@@ -50,6 +50,11 @@ Snapshot read_model(const Disk& disk, std::optional<Step> step) {
   snapshot.chunks.resize(history.layout->chunks().size());
   for (const FrozenChunk& each : read_frozen_chunks(disk))
     snapshot.chunks[each.chunk] = each.payload;
+  for (const Chunk& chunk : history.layout->unsynchronised()) {
+    if (!snapshot.chunks[chunk.index].empty()) continue;
+    fail("cannot use {}: it lacks the values of {}", kModelName,
+         history.layout->describe(chunk.index));
+  }
   return snapshot;
 }
 

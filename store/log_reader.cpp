@@ -10,6 +10,7 @@ LogReader::LogReader(const Disk& disk, const Catalogue& files, std::int64_t firs
   for (std::int64_t number = first; number < files.next_number(); ++number) {
     files_.emplace_back(disk, log_name(number));
   }
+  if (files_.empty()) fail("the run goes on in {}, which is missing", log_name(first));
 }
 
 // A power cut can leave anything in what was not synced, holes included. But a RoundMerged is

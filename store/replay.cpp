@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <set>
 
 #include "compression/codec.h"
 #include "store/log_reader.h"
@@ -12,24 +13,40 @@ namespace {
 
 using coordinator::PastRound;
 
+// A few bytes can describe terabytes. So the files must be large enough for the model's values
+// before memory is spent on its layout.
+Layout read_layout(const Disk& disk, const std::string& snapshot) {
+  auto manifest = RecordReader(disk, kModelName).first<Manifest>();
+  std::uint64_t in_model = 0, in_snapshot = 0;
+  for (const TensorSpec& tensor : manifest.model.tensors) {
+    (is_synchronised(tensor.kind) ? in_snapshot : in_model) +=
+        count_of(tensor.shape) * size_of(tensor.stored_as);
+  }
+  const auto check_size = [&](const std::string& name, std::uint64_t wanted) {
+    const std::unique_ptr<File> holder = disk.open(name);
+    if (holder->size() >= wanted) return;
+    fail("cannot use {}: it is cut short at {} bytes, and the model's values in it take {}",
+         holder->name(), holder->size(), wanted);
+  };
+  check_size(kModelName, in_model);
+  check_size(snapshot, in_snapshot);
+  return {std::move(manifest.model.tensors), manifest.fragments};
+}
+
 // Applies a snapshot's records and then the logs'. Each fails if it cannot follow those before it.
 class Replay {
  public:
   Replay(const Disk& disk, const std::string& snapshot) {
-    const auto manifest = RecordReader(disk, kModelName).first<Manifest>();
-    const auto layout = std::make_shared<Layout>(manifest.model.tensors, manifest.fragments);
-    state_ = std::make_shared<OuterState>(layout);
-
     RecordReader file(disk, snapshot);
     checkpoint_ = file.first<Checkpoint>();
+    const auto layout = std::make_shared<Layout>(read_layout(disk, snapshot));
+    state_ = std::make_shared<OuterState>(layout);
     history_ = {layout, checkpoint_.round, checkpoint_.step, checkpoint_.course,
                 coordinator::Digests(layout->synchronised().size())};
     while (std::optional<Record> record = file.next_of_whole()) {
       blaming(file, [&] { std::visit([this](auto& each) { this->load(each); }, *record); });
     }
-    if (history_.digests.whole() != checkpoint_.digest) {
-      file.damaged("its anchor does not have the digest that it states");
-    }
+    blaming(file, [this] { check_snapshot(); });
   }
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
@@ -74,6 +91,32 @@ class Replay {
 
   // ---- From the snapshot
 
+  void check_snapshot() const {
+    if (history_.digests.whole() != checkpoint_.digest) {
+      fail("its anchor does not have the digest that it states");
+    }
+    if (anchor_chunks_.size() != history_.layout->synchronised().size()) {
+      fail("it has {} of the anchor's {} chunks", anchor_chunks_.size(),
+           history_.layout->synchronised().size());
+    }
+    check_fragments(history_.course);
+    Round expected = checkpoint_.round + -std::ssize(history_.kept);
+    for (const auto& past : history_.kept) {
+      const Call& call = past->closed->call;
+      if (call.round != ++expected) {
+        fail("it has the update of round {} in place of round {}", call.round, expected);
+      }
+    }
+  }
+
+  void check_fragments(const Course& course) const {
+    for (const Era& era : {course.schedule.former, course.schedule.latest}) {
+      if (era.tuning.sync.fragments == history_.layout->fragment_count()) continue;
+      fail("its schedule has {} fragments, and the model has {}", era.tuning.sync.fragments,
+           history_.layout->fragment_count());
+    }
+  }
+
   void load(const auto& /*other*/) { fail("that record does not belong in a snapshot"); }
   void load(Standings& standings) { apply(standings); }
   void load(RoundClosed& closed) { loading_ = {std::make_shared<RoundClosed>(std::move(closed))}; }
@@ -91,7 +134,9 @@ class Replay {
 
   void load(StateChunk& chunk) {
     const Digest digest = state_->load(chunk);
-    if (chunk.plane == Plane::anchor) history_.digests.set(chunk.chunk, digest);
+    if (chunk.plane != Plane::anchor) return;
+    history_.digests.set(chunk.chunk, digest);
+    anchor_chunks_.insert(chunk.chunk);
   }
 
   // ---- From the logs
@@ -119,6 +164,7 @@ class Replay {
         record.call.sync.fragments != history_.layout->fragment_count()) {
       fail("round {} cannot follow round {}", round, history_.round);
     }
+    check_fragments(record.course);
     PastRound past{std::make_shared<RoundClosed>(std::move(record))};
     const RoundClosed& closed = *past.closed;
     for (const Chunk& chunk : history_.layout->fragment(closed.call.fragment)) {
@@ -156,6 +202,7 @@ class Replay {
   coordinator::History history_;
   std::shared_ptr<OuterState> state_;
   PastRound loading_;
+  std::set<std::size_t> anchor_chunks_;  // Those that the snapshot has given.
   std::map<Round, std::map<std::pair<int, std::size_t>, Payload>> offers_;
   std::map<Round, Digest> unverified_;
 };

@@ -29,6 +29,7 @@ add_subdirectory(gpu)
 add_subdirectory(doctor)
 
 farsync_test(proto proto/frame_test.cpp LINK farsync_proto PkgConfig::xxhash)
+farsync_test(limits limits/limits_test.cpp LINK farsync_compression farsync_store)
 farsync_test(rounds rounds/membership_test.cpp rounds/observer_test.cpp rounds/rounds_test.cpp
   LINK farsync_faults)
 farsync_test(faults sims/faults_test.cpp LINK farsync_faults)

@@ -162,6 +162,12 @@ class Drafter {
     check_override(value, "region", key);
 
     if (path.empty()) {
+      // Each region gets a copy, so the resolved file's size would be checked too late.
+      copied_bytes_ += (value.variable.size() + value.text.size()) * draft_.regions.size();
+      if (copied_bytes_ > kMaxFileBytes) {
+        refuse("{} with its overrides: larger than the limit of {} MiB for a run file", source_,
+               kMaxFileBytes >> 20);
+      }
       for (Section& region : draft_.regions) region.set(key, value);
     } else if (Section* region = find_region(path)) {
       region->set(key, value);
@@ -202,6 +208,7 @@ class Drafter {
   std::string_view source_;
   Names names_;
   Draft draft_;
+  std::size_t copied_bytes_ = 0;
 };
 
 }  // namespace

@@ -113,7 +113,7 @@ class Parser {
   // stray letters beyond ASCII. Pasted no-break spaces become plain ones.
   void prepare() {
     int parts = 1;
-    int entries = 0;
+    int entries = 0, commas = 0;
     for (std::size_t at = 0; at < text_.size(); ++at) {
       const std::string_view rest = std::string_view(text_).substr(at);
       const auto line = [&] { return 1 + std::count(text_.data(), text_.data() + at, '\n'); };
@@ -131,6 +131,10 @@ class Parser {
       }
       if ((rest[0] == '=' || rest[0] == '[') && ++entries > kMaxEntries) {
         refuse("{}:{}: the file has more than the limit of {} keys and tables", source_, line(),
+               kMaxEntries);
+      }
+      if (rest[0] == ',' && ++commas > kMaxEntries) {
+        refuse("{}:{}: the file has more than the limit of {} commas in its lists", source_, line(),
                kMaxEntries);
       }
     }

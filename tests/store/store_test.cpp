@@ -248,6 +248,82 @@ TEST_CASE("records that are whole and do not follow from each other are not trus
   CHECK_ERROR(recover(disk), expected);
 }
 
+// Changes a file's records, and gives each a good checksum. `edit` drops one by returning false.
+template <class Kind>
+void rewrite(SimulatedDisk& disk, const std::string& name, const std::function<bool(Kind&)>& edit) {
+  SimulatedDisk former = disk;
+  RecordReader reader(former, name);
+  disk.remove(name);
+  const std::unique_ptr<File> file = disk.create(name);
+  while (std::optional<Record> record = reader.next()) {
+    Kind* each = std::get_if<Kind>(&*record);
+    if (each == nullptr || edit(*each)) append(*file, *record);
+  }
+}
+
+TEST_CASE("files whose checksums match and whose parts do not are refused") {
+  SimulatedDisk disk = three_rounds();
+  const auto change = [&]<class Kind>(const char* name, void (*edit)(Kind&)) {
+    rewrite<Kind>(disk, name, [&](Kind& each) { return edit(each), true; });
+  };
+  std::string expected;
+  SUBCASE("a first log beyond the last") {
+    change(
+        kSnapshot, +[](Checkpoint& each) { each.first_log = 4; });
+    expected = "000004.log, which is missing";
+  }
+  SUBCASE("no anchor, and the digest of none") {
+    change(
+        kSnapshot, +[](Checkpoint& each) { each.digest = 0; });
+    rewrite<StateChunk>(disk, kSnapshot, [](auto& each) { return each.plane != Plane::anchor; });
+    expected = "it has 0 of the anchor's 2 chunks";
+  }
+  SUBCASE("an update from the future") {
+    change(
+        kSnapshot, +[](RoundClosed& each) { each.call.round = Round{9}; });
+    expected = "the update of round 9 in place of round 1";
+  }
+  SUBCASE("a snapshot's schedule for other fragments") {
+    change(
+        kSnapshot, +[](Checkpoint& each) { each.course.schedule.former.tuning.sync = {}; });
+    expected = "its schedule has 3 fragments, and the model has 1";
+  }
+  SUBCASE("a round's schedule for other fragments") {
+    change(
+        kLastLog, +[](RoundClosed& each) { each.course.schedule.latest.tuning.sync = {}; });
+    expected = "its schedule has 3 fragments, and the model has 1";
+  }
+  SUBCASE("a learning rate that is no number") {
+    change(
+        kLastLog, +[](RoundClosed& each) { each.outer.lr = NAN; });
+    expected = "its outer learning rate is nan";
+  }
+  SUBCASE("an anchor far larger than its snapshot") {
+    change(
+        kModelName, +[](Manifest& each) { each.model.tensors[0].shape = {kMaxValues / 2}; });
+    expected = "000003.snapshot: it is cut short";
+  }
+  SUBCASE("frozen values far larger than their file") {
+    change(
+        kModelName, +[](Manifest& each) { each.model.tensors[2].shape = {kMaxValues / 2}; });
+    expected = "model.bin: it is cut short";
+  }
+  SUBCASE("no frozen values") {
+    rewrite<FrozenChunk>(disk, kModelName, [](auto&) { return false; });
+    expected = "it lacks the values of `count`";
+  }
+  CHECK_ERROR(read_model(disk), expected);
+}
+
+TEST_CASE("a file whose number no coordinator could have given is not the run's") {
+  SimulatedDisk disk = three_rounds();
+  for (const char* name : {"9223372036854775807.log", "-00001.log", "000000.snapshot"}) {
+    disk.create(name);
+  }
+  CHECK(recover(disk)->history.round == Round{3});
+  CHECK(kept_anchors(disk).size() == 2);
+}
+
 TEST_CASE("snapshots bound the log, and milestones stay") {
   SimulatedDisk disk;
   Writer writer(disk, 2);
