@@ -5,6 +5,7 @@ option(FARSYNC_TESTS "Build the tests" ON)
 option(FARSYNC_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 

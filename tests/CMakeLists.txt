@@ -7,13 +7,18 @@ target_compile_definitions(farsync_test_support PUBLIC
   FARSYNC_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
 target_link_libraries(farsync_test_support PUBLIC doctest::doctest)
 
+# Tests take longer to optimise than to run.
+set(test_optimisation $<IF:$<BOOL:${FARSYNC_SANITIZE}>,-O0,-O1>)
+
 # farsync_test(NAME SOURCES... LINK libraries...): one program of doctest cases.
 function(farsync_test name)
+  if(name IN_LIST FARSYNC_SKIPPED_TESTS)
+    return()
+  endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK")
   add_executable(${name}_test ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name}_test PRIVATE farsync_test_support ${arg_LINK})
-  # Tests take longer to optimise than to run.
-  target_compile_options(${name}_test PRIVATE -O1)
+  target_compile_options(${name}_test PRIVATE ${test_optimisation})
   set_target_properties(${name}_test PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND ${name}_test)
@@ -25,6 +30,7 @@ add_subdirectory(compression)
 add_subdirectory(collectives)
 add_subdirectory(demo)
 add_subdirectory(device)
+add_subdirectory(fuzz)
 add_subdirectory(gpu)
 add_subdirectory(doctor)
 

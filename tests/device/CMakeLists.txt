@@ -14,7 +14,7 @@ add_library(farsync_gpu_cases OBJECT
   kernels_test.cpp
   share_test.cpp)
 target_include_directories(farsync_gpu_cases PUBLIC ${PROJECT_SOURCE_DIR}/region_agent/include)
-target_compile_options(farsync_gpu_cases PRIVATE -O1)
+target_compile_options(farsync_gpu_cases PRIVATE ${test_optimisation})
 target_link_libraries(farsync_gpu_cases PUBLIC
   farsync_bench farsync_coordinator farsync_region_agent farsync_test_support CUDA::cudart_static)
 

@@ -18,7 +18,7 @@ farsync_test(gpu_placement placement_test.cpp LINK farsync_launch)
 # One program, run on the machine's GPUs and on a mock.
 add_executable(nccl_test gpus.cpp mocks/mock_backend.cpp nccl_test.cpp staged.cpp)
 target_link_libraries(nccl_test PRIVATE farsync_collectives_contract)
-target_compile_options(nccl_test PRIVATE -O1)
+target_compile_options(nccl_test PRIVATE ${test_optimisation})
 set_target_properties(nccl_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_dependencies(nccl_test mock_nccl)
 # Real ranks take seconds to start, so there it goes in halves that can run side by side.
