@@ -78,7 +78,9 @@ std::set<std::string> states_of(const LiveRun& run, const std::string& region) {
 // Gives an order from one rank's step, and lets that rank go on once the order has arrived or soon
 // will.
 std::future<std::string> order(const LiveRun& run, const Message& message) {
-  auto answer = std::async(std::launch::async, give_order, run.address(), message);
+  auto answer = std::async(std::launch::async, [address = run.address(), message] {
+    return give_order(address, message);
+  });
   answer.wait_for(Seconds{0.05});
   return answer;
 }
