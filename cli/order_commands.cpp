@@ -1,8 +1,10 @@
 // The commands that change a run's course.
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "cli/commands.h"
 #include "core/error.h"
+#include "launch/cluster.h"
 #include "store/inspect.h"
 #include "store/rewind.h"
 #include "store/run_directory.h"
@@ -11,10 +13,26 @@
 namespace farsync::cli {
 namespace {
 
+constexpr Seconds kExit{120}, kExitPoll{0.5};
+
+// Until its cluster has seen the coordinator exit, `launch` would take the run for a live one.
+void await_exit(Console& console, Cluster& cluster) {
+  for (const Time deadline = monotonic_now() + kExit; monotonic_now() < deadline;) {
+    try {
+      if (!cluster.reach_coordinator()) return;
+    } catch (const Error&) {
+      // Ignored: it may have exited as it was being reached.
+    }
+    std::this_thread::sleep_for(kExitPoll);
+  }
+  console.note("warning: the coordinator has yet to exit, and until then `launch` will not resume");
+}
+
 void give(Console& console, const TargetArguments& arguments, const Message& order) {
   const Target target = reach(console, arguments);
   if (target.ended()) refuse("the run in {} is not running", arguments.name);
   const std::string answer = give_order(target.where, order, target.security);
+  if (target.cluster && std::holds_alternative<Stop>(order)) await_exit(console, *target.cluster);
   console.result({{"answer", answer}}, printable(answer) + "\n");
 }
 

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/trace.h"
 #include "core/whole_file.h"
+#include "launch/launched.h"
 #include "store/run_directory.h"
 #include "store/safetensors.h"
 #include "wan/reader.h"
@@ -36,7 +37,7 @@ void check(Console& console, const RunFileArguments& file) {
 
 void save_page(const std::filesystem::path& directory, const std::filesystem::path& output) {
   if (output.extension() != ".html") refuse("the output {:?} must end in .html", output.string());
-  if (is_address(directory)) {
+  if (is_address(directory) || find_launch(directory)) {
     refuse("--html takes a run's directory: a live coordinator serves the page itself");
   }
   const bool real = holds_run(directory);

@@ -87,6 +87,7 @@ std::string Inventory::title() const { return part_.title() + " in " + kubectl_.
 
 std::string Inventory::list() const {
   std::vector<std::string_view> kinds;
+  kinds.reserve(found_.size());
   for (const auto& [kind, object] : found_) kinds.emplace_back(kind);
   return kinds.empty() ? "" : listed(kinds);
 }

@@ -178,10 +178,13 @@ class Kubernetes final : public Cluster {
     const std::vector<Json> pods = kubectl().pods(part.selector("coordinator"));
     const std::string phase = pods.empty() ? "" : text_at(pods.back(), "/status/phase");
     if (phase == "Running") return std::optional<Json>(std::in_place, pods.back());
-    if (phase == "Succeeded") return std::nullopt;
     const std::vector<Json> job(1, part.object("batch/v1", "Job", Json::object()));
-    if (!std::ranges::all_of(kubectl().get(job), has_ended))
+    const auto is_over = [&] { return std::ranges::all_of(kubectl().get(job), has_ended); };
+    if (phase == "Succeeded") {
+      await("the coordinator's job to end, as its pod has", kSilence, is_over);
+    } else if (!is_over()) {
       explain_absence(part, "is not running");
+    }
     return std::nullopt;
   }
 

@@ -50,7 +50,8 @@ Json filled(const Json& value, Values values) {
     const auto& text = value.get_ref<const std::string&>();
     if (!text.starts_with('<')) return value;
     for (const auto& [name, given] : values) {
-      if (text == fmt::format("<{}>", name)) return given == "" ? Json() : given;
+      if (text != fmt::format("<{}>", name)) continue;
+      return given.is_string() && given.get_ref<const std::string&>().empty() ? Json() : given;
     }
     fail("a manifest has no value for {}", text);
   }

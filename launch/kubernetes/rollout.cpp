@@ -188,6 +188,7 @@ void roll_out(const Launch& launch, const Say& say, const std::function<bool()>&
 void take_down(const Launch& launch, bool disks, const Say& say) {
   const std::vector<std::string> contexts = known_contexts();
   std::vector<Part> parts;
+  parts.reserve(launch.former_sites.size() + launch.run.regions.size() + 1);
   for (const Site& site : launch.former_sites) parts.push_back(part_at(launch.run, site));
   for (const RegionSettings& region : launch.run.regions) parts.emplace_back(launch.run, region);
   parts.emplace_back(launch.run);  // Last, since regions hand their work to it.

@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
 import types
 import uuid
@@ -297,6 +296,20 @@ def test_disks_outlive_remove_unless_it_is_asked(clusters):
     assert "still being deleted" in clusters.launch(GIVEN_ADDRESS, status=1).err
 
 
+def test_a_run_whose_directory_was_lost_is_taken_over_as_the_guide_says(clusters):
+    clusters.file.write_text(regions("us"))
+    clusters.launch()
+    before = clusters.field("uid")
+    shutil.rmtree(clusters.directory)
+    assert "launched from another directory" in clusters.launch(status=2).err
+    label = "farsync/run=" + clusters.field("labels")["Job", None]["farsync/run"]
+    clusters.kubectl("a", "delete", "rayjob,job,service,configmap,secret", "-l", label)
+    clusters.kubectl("a", "annotate", "pvc", "-l", label, "farsync/owner-")
+    clusters.launch()
+    kept = before.keys() - changed(before, clusters.field("uid"))
+    assert kept == {("PersistentVolumeClaim", None), ("PersistentVolumeClaim", "us")}
+
+
 def test_logs_and_status_say_why_a_pod_does_not_run(clusters):
     clusters.file.write_text(regions("us", keys='queue = "q"'))
     clusters.launch()
@@ -336,8 +349,8 @@ def test_a_shell_gets_a_pod_like_the_regions_for_as_long_as_it_lasts(clusters):
     (clusters.node / "full").touch()
     shell = start("shell", clusters.directory, "us", env=clusters.env)
     wait_until(lambda: "Pod" in clusters.kinds("a", "us"), 120)
-    shell.send_signal(signal.SIGINT)
-    assert "SIGINT" in finish(shell, status=1).err
+    shell.terminate()
+    assert "SIGTERM" in finish(shell, status=1).err
     assert "Pod" not in clusters.kinds("a", "us")
 
 
@@ -415,8 +428,11 @@ def test_a_launched_run_is_steered_stopped_read_resumed_and_finished(clusters, t
         assert export("early.safetensors", "--step=0").keys() == live.keys()
         clusters.ask("drain", "y")
         assert status()["regions"]["y"]["state"] == "drained"
-        clusters.ask("stop")
+        stop = start("stop", clusters.directory, env=clusters.env)
+        assert pods.coordinator.wait(120) == 0
+        assert stop.poll() is None  # Or a launch straight after it would resume nothing.
         pods.await_end()
+        assert "has stopped" in finish(stop).out
 
     stopped = status()
     assert stopped["state"] == "stopped"
@@ -432,9 +448,11 @@ def test_a_launched_run_is_steered_stopped_read_resumed_and_finished(clusters, t
     launch()
     assert changed(before, clusters.field("uid")) == {("Job", None), *(("RayJob", r) for r in "xy")}
     clusters.kubectl("a", "delete", "pods", "--all")
-    (tmp_path / "end").touch()
     with contextlib.ExitStack() as stack:
-        Pods(clusters, stack).await_end()
+        pods = Pods(clusters, stack)
+        wait_until(lambda: status()["regions"]["y"]["state"] == "live", 120)
+        (tmp_path / "end").touch()
+        pods.await_end()
     finished = status()
     assert digest_of(finished)
     assert finished["round"] > stopped["round"]
