@@ -213,6 +213,15 @@ const chooser = element("label.soft", "The trainer's other metrics: ", parts.pic
 const drawn = []; // Each chart's figure, once it has had a point.
 let { status: latest, history: past } = data;
 
+// What has not changed keeps the reader's selection, and a table stays where it was scrolled to.
+function refresh(parent, ...children) {
+  const next = element("div", children);
+  if (next.innerHTML === parent.innerHTML) return;
+  const scrolled = parent.querySelector(".table")?.scrollLeft ?? 0;
+  parent.replaceChildren(...next.childNodes);
+  if (scrolled > 0) parent.querySelector(".table")?.scrollTo(scrolled, 0);
+}
+
 function drawPresent(silence) {
   const kind = latest.simulated ? "simulated run" : data.live ? "live" : "saved";
   const facts = [
@@ -220,15 +229,15 @@ function drawPresent(silence) {
     latest.parameters > 0 && `${format.count(latest.parameters)} parameters`,
     `${format.duration(Math.round(latest.seconds))} of run time`,
   ];
-  redraw(
+  refresh(
     parts.heading,
     element("div.eyebrow", `farsync · ${kind}`),
     element("h1", latest.name),
     element("p", dotted(facts)),
   );
   const verdict = verdictOn(latest, past, silence);
-  redraw(parts.banner, banner(verdict, silence === null && isOpen(latest) && latest.reason));
-  redraw(parts.figures, tiles(latest, past), regionTable(latest, past));
+  refresh(parts.banner, banner(verdict, silence === null && isOpen(latest) && latest.reason));
+  refresh(parts.figures, tiles(latest, past), regionTable(latest, past));
   document.body.classList.toggle("stale", verdict.title === "Stale");
   document.title = `${verdict.title} · ${latest.name} · farsync`;
 }
@@ -247,8 +256,8 @@ function drawPast() {
     if (drawn[i]) drawn[i].hidden = !box;
   });
   const names = latest.regions.map((region) => region.name);
-  redraw(parts.timeline, timeline(past.rounds, names));
-  redraw(parts.notes, noteList(past));
+  refresh(parts.timeline, timeline(past.rounds, names));
+  refresh(parts.notes, noteList(past));
 }
 
 async function ask(path) {

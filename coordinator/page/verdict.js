@@ -1,13 +1,14 @@
 // Whether a run is healthy, in a few words. Its level is "good", "idle", "watch" or "bad".
 
 const LOW_UTILIZATION = 0.8;
+const FIRST_ROUNDS_S = 600; // Until two rounds have shown what is usual.
 
 const sentence = (text) => text && text[0].toUpperCase() + text.slice(1) + ".";
 const isNumber = (value) => typeof value === "number"; // JSON has null for what is not finite.
 const because = (text, reason) => (reason ? `${text}: ${reason}` : text);
 
 function isStalled({ round_age, round_interval }) {
-  return round_interval > 0 && round_age > Math.max(10, 5 * round_interval);
+  return round_age > (round_interval > 0 ? Math.max(10, 5 * round_interval) : FIRST_ROUNDS_S);
 }
 
 // Each is [level, text].
@@ -30,12 +31,10 @@ function troublesOf({ name, state, reason, metrics, utilization }) {
 function troublesWhileRunning(status, history) {
   const fault = history.notes.findLast((note) => note.fault);
   const isRecent = fault && history.now - fault.time < Math.max(30, 10 * status.round_interval);
-  const usual = format.duration(status.round_interval);
+  const usual =
+    status.round_interval > 0 ? `, where ${format.duration(status.round_interval)} is usual` : "";
   const troubles = [
-    isStalled(status) && [
-      "bad",
-      `no round for ${format.duration(status.round_age)}, where ${usual} is usual`,
-    ],
+    isStalled(status) && ["bad", `no round for ${format.duration(status.round_age)}${usual}`],
     ...status.regions.flatMap(troublesOf),
   ].filter(Boolean);
   if (troubles.length > 0 || !isRecent) return troubles;

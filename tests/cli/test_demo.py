@@ -57,16 +57,6 @@ def test_a_finished_run_is_left_as_it_is(demo):
     assert {log: log.read_bytes() for log in directory.glob("*.log")} == logs != {}
 
 
-def test_the_demo_outlives_its_chaos(tmp_path):
-    size = ["--steps", 1000, "--ranks", 1, "--set", "wan.rtt=10ms"]
-    result = farsync_json("demo", "--chaos", *size, cwd=tmp_path)
-    killed = [fault["killed"] for fault in result["chaos"]]
-    assert killed == ["a rank of region eu", "all of region us", "the coordinator"]
-    assert [(r["rejoins"], r["digest"]) for r in result["regions"]] == [(1, result["digest"])] * 2
-    assert result["warnings"] == []
-    assert result["loss"] < 2
-
-
 def test_the_same_seed_gives_the_same_bits_whatever_the_link(tmp_path):
     def digests(*arguments):
         size = ["--regions", 3, "--ranks", 3, "--steps", 45]

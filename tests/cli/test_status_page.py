@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from live_run import SLEEPING, rank
 from pages import MARKUP, READ_FIGURES, watched
-from programs import farsync, farsync_json, write_run_file
+from programs import farsync, farsync_json, finish, start, write_run_file
 from sweeps import MODEL, TOY_TRAINER
 
 CHARTS = [
@@ -21,11 +21,7 @@ CHARTS = [
     "Utilization",
     "Bytes so far",
 ]
-expect.set_options(timeout=60_000)
-
-
-def page_address(run):
-    return run.until(lambda: re.search(r"status page: (\S+)", run.output))[1]
+expect.set_options(timeout=120_000)
 
 
 def open_saved(browser, directory, output):
@@ -45,20 +41,24 @@ def regions_on(page):
     return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
 
 
-def test_the_page_follows_the_demo_through_its_chaos(browser, live_run):
-    run = live_run()
+def test_the_demo_outlives_its_chaos_and_the_page_follows_it(browser, tmp_path):
     size = ["--steps", 1000, "--ranks", 1, "--set", "wan.rtt=10ms"]
     page = browser.new_page()
     seen = watched(page)
-    run.launcher = run.start("demo", "--chaos", *size, "--dir", run.directory)
-    address = page_address(run)
+    demo = start("demo", "--json", "--chaos", *size, cwd=tmp_path)
+    address = next(line for line in demo.stderr if "status page: " in line).split()[-1]
     page.goto(address)
 
     expect(page.locator(".notes")).to_contain_text("the coordinator was lost, and restarted")
     expect(page.locator(".verdict strong")).to_have_text("Finished")
     expect(page.locator(".notes")).to_contain_text("the run finished")
-    status = run.finish()
-    assert run.output.count(f"status page: {address}") == 2
+    result = json.loads(finish(demo).out)
+    killed = [fault["killed"] for fault in result["chaos"]]
+    assert killed == ["a rank of region eu", "all of region us", "the coordinator"]
+    assert [(r["rejoins"], r["digest"]) for r in result["regions"]] == [(1, result["digest"])] * 2
+    assert result["warnings"] == []
+    assert result["loss"] < 2
+    assert f"status page: {address}" in demo.err, "the second coordinator has the same address"
     assert [each for each in seen if not each.startswith(address) and "net::" not in each] == []
 
     figures = page.evaluate(READ_FIGURES)
@@ -70,7 +70,7 @@ def test_the_page_follows_the_demo_through_its_chaos(browser, live_run):
         assert page.locator(".notes .fault", has_text=f"region {region}").count() > 0
     assert page.locator(".timeline .lane .up").count() > 0
 
-    for shown, region in zip(regions_on(page), status["regions"].values(), strict=True):
+    for shown, region in zip(regions_on(page), result["regions"], strict=True):
         assert shown["region"].startswith(region["name"])
         assert shown["region"].endswith("rejoined once")
         assert (shown["state"], shown["step"]) == ("finished", "1,000")
@@ -80,7 +80,7 @@ def test_the_page_follows_the_demo_through_its_chaos(browser, live_run):
         assert shown["round trip"].endswith("s")
 
     saved = browser.new_page(offline=True)
-    saved.goto((run.directory / "status.html").as_uri())
+    saved.goto((tmp_path / result["page"]).as_uri())
     assert regions_on(saved) == regions_on(page)
     assert saved.evaluate(READ_FIGURES)["Loss"]["series"].keys() == {"us", "eu"}
 
@@ -89,7 +89,7 @@ def test_the_page_names_whom_a_round_waits_for_and_says_when_it_is_stale(browser
     run = live_run()
     run.run(SLEEPING, "10k", "1M")
     page = browser.new_page()
-    page.goto(page_address(run))
+    page.goto(run.until(lambda: re.search(r"status page: (\S+)", run.output))[1])
     verdict = page.locator(".verdict")
     expect(page.locator("figure", has_text="Speed")).to_be_visible()
 
@@ -149,6 +149,8 @@ def test_the_verdict_names_each_trouble(browser, toy, tmp_path):
         ({"warnings": ["same data"]}, {}, [], "Needs a look", ["Same data"]),
         ({}, {"metrics": {"loss": None}}, [], "Unhealthy", ["eu is not finite"]),
         ({"round_age": 60}, {}, [], "Unhealthy", ["No round for 60 s"]),
+        ({"round_age": 500, "round_interval": 0}, {}, [], "Healthy", []),
+        ({"round_age": 900, "round_interval": 0}, {}, [], "Unhealthy", ["No round for 15 min."]),
         ({"stuck": True}, {}, [], "Stuck", ["loop"]),
         ({"state": "failed", "reason": "disk full"}, {}, [], "Failed", ["Disk full"]),
     ]

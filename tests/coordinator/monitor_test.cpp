@@ -89,6 +89,7 @@ TEST_CASE("drift is the distance from the anchor, and the root mean square of th
   likeness += sample_likeness(Codec::fp32, chunk, offers);
 
   CHECK(likeness.count() == 3);
+  CHECK(likeness.variance() / likeness.mean_square() == Approx(1 - 16.0 / 9 / 10));
   CHECK(likeness.from_anchor(2) == Approx(2));
   CHECK(likeness.from_others(0) == Approx(std::sqrt((3 * 3 + 4 * 4) / 2.0)));
   CHECK(likeness.from_others(3) == Approx(std::sqrt((4 * 4 + 7 * 7) / 2.0)));
@@ -115,19 +116,22 @@ TEST_CASE("a coordinator is alive while it replays, and ready from then until it
   CHECK(probes() == std::pair(200, 503));
 }
 
-TEST_CASE("a trainer that keeps inventing metrics' names makes no more series") {
+TEST_CASE(
+    "a trainer that keeps inventing metrics' names makes no more series, and no name ends a "
+    "label") {
   Monitor monitor(kRun);
   const MetricsServer server(monitor, {"127.0.0.1", 0});
   const auto scrape = [&](char letter) {
-    std::map<std::string, double> metrics{{"loss", 3}};
+    std::map<std::string, double> metrics{{"loss", 3}, {"\"} 1\n\\", 4}};
     for (int i = 0; i < 40; ++i) metrics[fmt::format("{}{}", letter, i)] = i;
     monitor.beat(monotonic_now(), kRun, status_of(RunState::running, metrics));
     return httplib::Client("127.0.0.1", server.endpoint().port).Get("/metrics")->body;
   };
-  CHECK(scrape('a').find("omitted{region=\"eu\"} 8\n") != std::string::npos);
+  CHECK(scrape('a').find("omitted{region=\"eu\"} 9\n") != std::string::npos);
   const std::string later = scrape('b');
   CHECK(later.find("omitted{region=\"eu\"} 40\n") != std::string::npos);
   CHECK(later.find("metric{region=\"eu\",name=\"loss\"} 3\n") != std::string::npos);
+  CHECK(later.find(R"(name="\"} 1\n\\"} 4)") != std::string::npos);
 }
 
 }  // namespace

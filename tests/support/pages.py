@@ -9,11 +9,12 @@ READ_FIGURES = """() => Object.fromEntries([...document.querySelectorAll("figure
   const copy = new OffscreenCanvas(width, height).getContext("2d");
   copy.drawImage(chart.canvas, 0, 0);
   const pixels = new Uint32Array(copy.getImageData(0, 0, width, height).data.buffer);
+  const pixelOf = (color) => parseInt(`ff${color.match(/\\w\\w/g).reverse().join("")}`, 16);
   return [box.querySelector("h3").textContent, {
     axes: [chart.scales.x, chart.scales.y].map((scale) => scale.options.title.text),
     ticks: chart.scales.x.ticks.map((tick) => tick.label),
     series: Object.fromEntries(chart.data.datasets.map((each) => [each.label, each.data])),
-    inked: pixels.includes(0xffc6631f),  // The colour of the first series, backwards.
+    inked: chart.data.datasets.some((each) => pixels.includes(pixelOf(each.borderColor))),
   }];
 }))"""
 
