@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/utf8.h"
 #include "core/words.h"
 
 namespace farsync {
@@ -104,6 +105,7 @@ class Reader {
   const std::string& text_of(const YAML::Node& node) {
     text_bytes_ += node.Scalar().size();
     if (text_bytes_ > kMaxTextBytes) refuse("it has more than {} bytes of text", kMaxTextBytes);
+    if (!is_utf8(node.Scalar())) refuse("line {}: it is not UTF-8 text", node.Mark().line + 1);
     return node.Scalar();
   }
 

@@ -88,8 +88,8 @@ Json regional_class() {
               {{"name", kRegionalClass}});
 }
 
-// What the coordinator and a reader of its disk share.
-Json disk_template(const Part& part, std::string_view role, int cores, double memory_bytes) {
+// A machine of that size, with the disk.
+Json disk_template(const Part& part, const Size& size) {
   Json pod = fill(R"(
     metadata:
       labels: <labels>
@@ -108,11 +108,11 @@ Json disk_template(const Part& part, std::string_view role, int cores, double me
           volumeMounts: [{name: disk, mountPath: <disk>, subPath: <folder>}]
       volumes: [{name: disk, persistentVolumeClaim: {claimName: <claim>}}]
   )",
-                  {{"labels", part.labels(role)},
+                  {{"labels", part.labels("coordinator")},
                    {"priority", part.hosting.priority_class},
                    {"image", part.hosting.image},
-                   {"cores", std::to_string(cores)},
-                   {"memory", quantity(memory_bytes)},
+                   {"cores", std::to_string(size.cores)},
+                   {"memory", quantity(size.memory_bytes)},
                    {"disk", kDiskPath},
                    {"folder", part.hosting.volume_claim.empty() ? "" : part.name},
                    {"claim", part.claim_name()}});
@@ -130,7 +130,7 @@ Json disk_template(const Part& part, std::string_view role, int cores, double me
 
 // Replaying a long log may take all of `coordinator.wait`.
 Json coordinator_template(const Part& part, const RunFile& run, const Size& size) {
-  Json pod = disk_template(part, "coordinator", size.cores, size.memory_bytes);
+  Json pod = disk_template(part, size);
   const Json arguments = {"/etc/farsync/run/run.toml",
                           "--dir",
                           kRunPath,
@@ -224,16 +224,32 @@ std::vector<Json> coordinator_objects(const RunFile& run) {
   return objects;
 }
 
+// It is made from the coordinator's own pod, as that is what the run file's patch was written for.
 Json reader_pod(const RunFile& run, bool replays) {
   const Part part(run);
-  Json pod = part.customised(
-      disk_template(part, "reader", 1, replays ? size_for(run).memory_bytes : kGiB));
-  patch(pod, fill(R"(
+  Json pod = coordinator_template(part, run, size_for(run));
+  Json& container = pod["spec"]["containers"][0];
+  for (const char* key : {"ports", "startupProbe", "readinessProbe", "livenessProbe"}) {
+    container.erase(key);
+  }
+  patch(pod,
+        fill(R"(
+    metadata: {labels: {farsync/role: reader}}
     spec:
       terminationGracePeriodSeconds: 1
-      containers: [{name: coordinator, command: [sleep], args: [<seconds>]}]
+      containers:
+        - name: coordinator
+          command: [sleep]
+          args: [<seconds>]
+          resources: {requests: <amounts>, limits: <amounts>}
+          volumeMounts:
+            - {mountPath: <credentials>, $patch: delete}
+            - {mountPath: /etc/farsync/run, $patch: delete}
+      volumes: [{name: credentials, $patch: delete}, {name: run-file, $patch: delete}]
   )",
-                  {{"seconds", std::to_string(kReaderSeconds)}}));
+             {{"seconds", std::to_string(kReaderSeconds)},
+              {"amounts", fill("{cpu: '1', memory: <memory>}", {{"memory", replays ? "" : "1Gi"}})},
+              {"credentials", kCredentialsPath}}));
   return part.object("v1", "Pod", pod);
 }
 

@@ -87,6 +87,13 @@ void patch_list(Json& list, const Json& changes) {
   }
 }
 
+bool is_pod_template(const Json& value) {
+  for (const auto& [key, item] : value.items()) {
+    if ((key != "metadata" && key != "spec") || !item.is_object()) return false;
+  }
+  return value.is_object();
+}
+
 }  // namespace
 
 Part::Part(const RunFile& run, const RegionSettings& settings)
@@ -156,10 +163,8 @@ Json Part::claim(std::string_view access, std::string_view storage_class, double
 Json Part::customised(Json pod_template) const try {
   const Json changes = from_yaml(hosting.pod_patch);
   if (changes.is_null()) return pod_template;
-  for (const auto& [key, value] : changes.items()) {
-    if ((key != "metadata" && key != "spec") || !value.is_object()) {
-      refuse("it must be a pod template, with keys below `metadata:` or `spec:`");
-    }
+  if (!is_pod_template(changes)) {
+    refuse("it must be a pod template, with keys below `metadata:` or `spec:`");
   }
   const std::string container = text_at(pod_template, "/spec/containers/0/name");
   const Json labels = pod_template["metadata"]["labels"];

@@ -405,7 +405,8 @@ class Pods:
 
 def test_a_launched_run_is_steered_stopped_read_resumed_and_finished(clusters, tmp_path):
     states = "".join(regions(name, keys=f'state_dir = "{tmp_path / name}"') for name in "xy")
-    clusters.file.write_text("sync.every = 6\n" + states)
+    patch = "spec: {containers: [{name: coordinator, livenessProbe: {timeoutSeconds: 60}}]}"
+    clusters.file.write_text(f'sync.every = 6\ncoordinator.pod_patch = "{patch}"\n' + states)
 
     def launch():
         ending = f"--set=region.env.END_FILE={tmp_path / 'end'}"
