@@ -132,7 +132,7 @@ TEST_CASE("last words get through TLS, and neither side lingers") {
   f.run_until([&] { return !f.received.empty(); });
   int gone = 0, polls = 0;
   client.close(Failure{"goodbye"}, [&] { ++gone; });
-  f.run_until([&] { return ++polls >= 100; });
+  f.run_until([&] { return gone == 1 || ++polls == 1000; });  // Lingering lasts 1,500 polls.
   CHECK(gone == 1);
   CHECK(std::get<Failure>(f.received.back().second).reason == "goodbye");
 }

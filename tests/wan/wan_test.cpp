@@ -175,7 +175,7 @@ TEST_CASE("when both sides close, neither lingers") {
   client.close(std::nullopt, [&] { ++gone; });
   f.server.shut_down(std::nullopt, [&] { ++gone; });
   int polls = 0;
-  f.run_until([&] { return ++polls >= 100; });
+  f.run_until([&] { return gone == 2 || ++polls == 1000; });  // Lingering lasts 1,500 polls.
   CHECK(gone == 2);
 }
 
