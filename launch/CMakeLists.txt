@@ -29,7 +29,13 @@ farsync_library(clusters
   kubernetes/region.cpp
   kubernetes/rollout.cpp
   kubernetes/tool.cpp
+  ray/cluster.cpp
+  ray/errand.cpp
+  ray/jobs_api.cpp
+  ray/package.cpp
+  ray/submissions.cpp
   yaml.cpp
   PUBLIC farsync_launch
-  PRIVATE farsync_compression farsync_sims nlohmann_json::nlohmann_json OpenSSL::Crypto yaml-cpp)
+  PRIVATE farsync_compression farsync_sims nlohmann_json::nlohmann_json OpenSSL::Crypto yaml-cpp
+    PkgConfig::httplib PkgConfig::xxhash ZLIB::ZLIB)
 target_compile_options(farsync_clusters PRIVATE -O1)  # JSON is slow to optimise.

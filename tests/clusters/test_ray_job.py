@@ -27,7 +27,6 @@ def test_arguments_reach_the_trainer_unchanged(tmp_path):
         mounted = "/etc/farsync/credentials", str(keys / "regions" / name)
         entrypoint = job["spec"]["entrypoint"].replace(*mounted)
 
-        cluster.await_start()
         ray = f"{sys.executable} -m ray.scripts.scripts"
         line = f"{ray} job submit --address {cluster.url} -- {entrypoint}"
         subprocess.run(["bash", "-c", line], env=cluster.env, check=True, timeout=2 * PATIENCE)

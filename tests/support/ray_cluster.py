@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import urllib.error
 import urllib.request
 import uuid
 from pathlib import Path
@@ -33,12 +32,17 @@ from ray._private.parameter import RayParams
 settings = RayParams(
     node_ip_address=sys.argv[1], gcs_address=sys.argv[2], resources={"TPU": 0},
     num_cpus=1, num_gpus=0, object_store_memory=80_000_000, include_log_monitor=False,
-    min_worker_port=0, max_worker_port=0, node_manager_port=0, dashboard_agent_listen_port=0,
+    min_worker_port=0, max_worker_port=0, node_manager_port=0,
+    **{name: int(port) for name, port in (pair.split("=") for pair in sys.argv[3:])},
 )
 node = Node(settings, head=False)
 print("Ray runtime started")
 signal.pause()
 """
+
+
+def agent_ports(*names):
+    return [f"{name}={next(_ports)}" for name in names]
 
 
 class RayNode:
@@ -49,25 +53,40 @@ class RayNode:
         self.address = f"{cluster.subnet}.{len(cluster.nodes) + 1}"
         self._mark = f"RAY_TEST_NODE={uuid.uuid4()}"
         self.env = cluster.env | dict([self._mark.split("=")])
-        command = [sys.executable, *arguments(self.address)]
+        self._home, self._open_files = cluster.home, open_files
+        try:
+            assert any(self._start(arguments(self.address)) for _ in range(5)), (
+                "it is too busy here"
+            )
+        except BaseException:
+            self.kill()
+            raise
+
+    def _start(self, arguments):
+        """False if its raylet gave up on its agents, which get 15 s whatever the settings."""
 
         def limit():
-            if open_files:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
+            if self._open_files:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files, self._open_files))
 
-        self._log = cluster.home / f"{self.address}.log"
-        with self._log.open("w") as log:
+        def raylets_lost():
+            logs = self._home.glob("ray/session_2*/logs/raylet*.err")
+            return sum(log.read_text().count("Timed out waiting for file") for log in logs)
+
+        def settled():
+            assert self._process.poll() is None, log.read_text()
+            return "Ray runtime started" in log.read_text() or raylets_lost() > lost
+
+        log, lost = self._home / f"{self.address}.log", raylets_lost()
+        with log.open("w") as output:
+            options = {"env": self.env, "cwd": self._home, "stdout": output, "stderr": output}
             self._process = subprocess.Popen(
-                command, env=self.env, cwd=cluster.home, stdout=log, stderr=log, preexec_fn=limit
+                [sys.executable, *arguments], preexec_fn=limit, **options
             )
-
-    def await_start(self):
-        def started():
-            assert self._process.poll() is None, self._log.read_text()
-            return "Ray runtime started" in self._log.read_text()
-
-        wait_until(started, PATIENCE)
-        return self
+        wait_until(settled, PATIENCE, period=0.5)
+        if raylets_lost() > lost:
+            self.kill()
+        return raylets_lost() == lost
 
     def pids(self, *words):
         """Of its processes that have all these among their arguments and variables."""
@@ -107,6 +126,10 @@ class RayCluster:
             "SPT_NOENV": "1",  # Or a worker's title overwrites its environment, and the mark.
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(PATIENCE),
+            "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(PATIENCE),
+            "RAY_worker_register_timeout_seconds": str(PATIENCE),
+            "RAY_health_check_timeout_ms": "60000",
             "RAY_raylet_start_wait_time_s": str(PATIENCE),
             "RAY_agent_register_timeout_ms": str(PATIENCE * 1000),
             "UCX_NET_DEVICES": "lo",
@@ -115,9 +138,11 @@ class RayCluster:
         start = [
             *("-m", "ray.scripts.scripts", "start", "--head", "--block", "--disable-usage-stats"),
             *(f"--num-cpus={head_cpus}", "--num-gpus=0", '--resources={"TPU":0}'),
+            *("--no-monitor", "--include-log-monitor=false"),
             *(f"--port={self._port}", f"--dashboard-port={dashboard}"),
             *("--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=80000000"),
-            f"--dashboard-agent-listen-port={next(_ports)}",
+            *agent_ports("--dashboard-agent-grpc-port", "--dashboard-agent-listen-port"),
+            *agent_ports("--metrics-export-port", "--runtime-env-agent-port"),
             f"--ray-client-server-port={next(_ports)}",
         ]
         self.head = RayNode(self, lambda address: [*start, f"--node-ip-address={address}"])
@@ -133,20 +158,11 @@ class RayCluster:
         self._home.cleanup()
 
     def add_node(self, **options):
-        self.head.await_start()
         head = f"{self.head.address}:{self._port}"
-        self.nodes.append(RayNode(self, lambda address: ["-c", WORKER, address, head], **options))
+        rest = [head, *agent_ports("metrics_agent_port", "dashboard_agent_listen_port")]
+        rest += agent_ports("metrics_export_port", "runtime_env_agent_port")
+        self.nodes.append(RayNode(self, lambda address: ["-c", WORKER, address, *rest], **options))
         return self.nodes[-1]
-
-    def await_start(self):
-        for node in self.nodes:
-            node.await_start()
-
-        def answers():
-            with contextlib.suppress(urllib.error.URLError):
-                return self.get("version")
-
-        wait_until(answers, PATIENCE)
 
     def get(self, path):
         headers = {"Authorization": f"Bearer {TOKEN}"}

@@ -91,15 +91,18 @@ class Host:
     def __init__(self, job: RegionJob, node: Node, program: Path | None = None) -> None:
         self._job, self._node, self._program = job, node, program
         self._leaving = False
-        self._reports = self._live()
+        self._serving = False
+        self._reports, self._last = self._live(), Report()
 
     def report(self, leave: bool) -> Report:
-        """Goes on for a moment, and says what happened. The first returns at once."""
+        """Goes on for a moment, and says how it stands. Losing a report loses only its lines."""
         self._leaving |= leave
         try:
-            return next(self._reports)
+            self._last = next(self._reports, self._last)
         except OSError as error:
-            return Report(ending=Ending.SICK, reason=str(error))
+            self._last = Report(ending=Ending.SICK, reason=str(error))
+        self._last.serving = self._serving
+        return self._last
 
     def _live(self) -> Generator[Report, None, None]:
         yield Report()
@@ -127,7 +130,8 @@ class Host:
     def _supervise(self, place: list[str]) -> Generator[Report, None, Report]:
         supervisor = self._start("node", *place, "--", *self._job.command)
         fault, told = "", False
-        yield Report(serving=True)
+        self._serving = True
+        yield Report()
         while supervisor.runs_on():
             lines = supervisor.take_lines()
             yield Report(lines)

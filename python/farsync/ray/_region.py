@@ -8,6 +8,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from farsync import Error
 from farsync.ray._host import Host, Report
 from farsync.ray._jobs import RegionJob
 from farsync.ray._plan import Ending, Node, Plan
@@ -24,6 +25,7 @@ class _Seat:
     actor: Any
     report: Any  # The one that is on its way.
     granted: bool = False
+    serving: bool = False
 
 
 class _Driver:
@@ -37,7 +39,7 @@ class _Driver:
     def stop(self, *_: object) -> None:
         self._stopped = True
 
-    def run(self) -> str | None:
+    def run(self) -> None:
         self._say(f"looking for {self._job.nodes} of this cluster's nodes")
         while not (verdict := self._plan.verdict):
             if self._stopped:
@@ -48,13 +50,15 @@ class _Driver:
             for node_id in unwanted:
                 ray.kill(self._seats.pop(node_id).actor)
             self._listen(until=time.monotonic() + _REVIEW_PERIOD)
-        return verdict.failure
+        if verdict.failure:
+            raise Error(verdict.failure)
 
     def _ask_for(self, node: Node) -> None:
         actor = self._host.options(
             num_cpus=node.cpus,
             num_gpus=node.gpus,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
+            max_task_retries=-1,  # A broken connection is no loss until Ray finds the actor dead.
             runtime_env=_ACTOR_ENVIRONMENT,
         ).remote(self._job, node)
         self._seats[node.id] = _Seat(node, actor, actor.report.remote(False))
@@ -84,7 +88,8 @@ class _Driver:
             self._plan.ended(time.monotonic(), node.id, report.ending, news)
             ray.kill(self._seats.pop(node.id).actor)
             return
-        if report.serving:
+        if report.serving and not seat.serving:
+            seat.serving = True
             self._say(f"node {node.address} has passed the doctor's checks, and is taken in")
             self._plan.serving(node.id)
         seat.granted = seat.granted or self._plan.granted(node.id)
@@ -111,9 +116,8 @@ def _alive_nodes() -> list[Node]:
     ]
 
 
-def run(job: RegionJob) -> str | None:
-    """Returns why the region failed, if it did."""
+def run(job: RegionJob) -> None:
     ray.init(address="auto")  # Never a new cluster of its own.
     driver = _Driver(job)
     signal.signal(signal.SIGTERM, driver.stop)  # After Ray has set its own.
-    return driver.run()
+    driver.run()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from farsync import Error
 from farsync.ray import _coordinator
 from farsync.ray._host import Host
 from farsync.ray._jobs import CoordinatorJob, RegionJob
@@ -98,20 +99,23 @@ def test_a_node_without_its_credentials_is_left_out(tmp_path):
     assert (report.ending, report.reason) == (Ending.SICK, "/no/secret is not on this node")
 
 
+COORDINATOR = CoordinatorJob(__file__, "/runs/a", "0.0.0.0:7000", None)
+
+
 @pytest.mark.parametrize(
-    ("script", "starts", "failure"),
-    [
-        ("[ $(wc -l <calls) = 3 ] || kill -9 $$", 3, None),
-        ("exit 1", 1, "the coordinator exited with status 1"),
-        ("kill -9 $$", 10, "the coordinator was killed by signal 9 (Killed), 10 times in a row"),
-    ],
+    ("script", "starts", "status"),
+    [("[ $(wc -l <calls) = 3 ] || kill -9 $$", 3, 0), ("exit 1", 1, 1)],
 )
-def test_a_coordinator_is_started_again_only_if_it_was_killed(tmp_path, script, starts, failure):
-    job = CoordinatorJob(__file__, "/runs/a", "0.0.0.0:7000", None)
-    assert _coordinator.run(job, program(tmp_path, coordinator=script)) == failure
+def test_a_coordinator_is_started_again_only_if_it_was_killed(tmp_path, script, starts, status):
+    assert _coordinator.run(COORDINATOR, program(tmp_path, coordinator=script)) == status
     assert calls(tmp_path) == starts * [
         f"coordinator {__file__} --dir=/runs/a --listen 0.0.0.0:7000 --insecure"
     ]
+
+
+def test_a_coordinator_that_keeps_dying_is_given_up(tmp_path):
+    with pytest.raises(Error, match=r"killed by signal 9 .*, 10 times in a row"):
+        _coordinator.run(COORDINATOR, program(tmp_path, coordinator="kill -9 $$"))
 
 
 def test_the_driver_loads_without_pytorch_or_ray():
