@@ -190,6 +190,23 @@ def test_the_drain_hook_hands_in_a_nodes_work_and_on_the_head_a_regions(run):
     assert run.log().count("region eu has handed in its work") >= 2
 
 
+def test_launching_an_edited_file_replaces_jobs_and_moves_regions(run):
+    run.launch()
+    run.await_training()
+    swapped = {run.us.url: run.eu.url, run.eu.url: run.us.url, "nodes = 2": "nodes = 1"}
+    text = re.sub("|".join(swapped), lambda found: swapped[found[0]], run.file.read_text())
+    run.file.write_text(f'coordinator.cluster = "{run.us.url}"\n{text}')
+
+    run.launch()
+    run.await_training(eu_ranks=1)
+    assert run.log().count("listening on") == 2
+    assert run.working_nodes() == []
+    assert run.us.head.pids("FARSYNC_REGION=eu") != []
+    assert run.us.head.pids("FARSYNC_REGION=us") == []
+    run.end.touch()
+    digest_of(run.await_end())
+
+
 def test_a_launch_that_fails_halfway_says_so_and_a_failing_trainer_fails_its_job(run):
     assert "set RAY_AUTH_TOKEN" in run.launch(status=1, env={"RAY_AUTH_TOKEN": ""}).err
     with socket.create_server(("0.0.0.0", 7000)):
