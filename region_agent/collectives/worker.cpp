@@ -77,7 +77,7 @@ int Worker::descriptor() const {
 void Worker::abandon() {
   std::ignore = worker_.release();
   std::ignore = context_.release();
-  std::ignore = thread_use_.release();
+  ThreadUse::add_for_good();
 }
 
 void Worker::check(ucs_status_t status, std::string_view action) const {

@@ -41,6 +41,8 @@ class Worker {
     ThreadUse(const ThreadUse&) = delete;
     ThreadUse& operator=(const ThreadUse&) = delete;
 
+    static void add_for_good() { ++uses; }
+
    private:
     static inline std::atomic<int> uses = 0;
     static inline std::atomic<pid_t> process = 0;
