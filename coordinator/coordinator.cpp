@@ -15,6 +15,7 @@
 #include "store/archive.h"
 #include "store/inspect.h"
 #include "store/replay.h"
+#include "store/room.h"
 #include "store/run_directory.h"
 #include "wan/server.h"
 #include "wan/stray_log.h"
@@ -127,8 +128,18 @@ class Coordinator::Driver {
         learn_of(peer.region);
       }
       if (const auto* claim = std::get_if<Meet>(&message)) apply_cap(peer, claim->ranks);
-      handle(Received{peer, std::move(message)});
+      handle(Received{peer, within_means(std::move(message))});
     }
+  }
+
+  // The machine knows nothing of memory, so it hears of too large a model as its sender's failure.
+  static Message within_means(Message message) try {
+    if (const auto* model = std::get_if<Model>(&message)) {
+      check_room_for(model->tensors, usable_memory());
+    }
+    return message;
+  } catch (const Error& error) {
+    return Failure{error.what()};
   }
 
   // Ranks own equal shares of the chunks, so they get equal shares of their region's cap.

@@ -22,7 +22,7 @@ function(farsync_test name)
   set_target_properties(${name}_test PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND ${name}_test)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  set_tests_properties(${name} PROPERTIES TIMEOUT $<IF:$<BOOL:${FARSYNC_SANITIZE}>,1200,300>)
 endfunction()
 
 add_subdirectory(core)
@@ -44,6 +44,7 @@ farsync_test(sims sims/goodput_test.cpp sims/simulate_test.cpp sims/tuner_test.c
 farsync_test(store store/store_test.cpp LINK farsync_faults)
 farsync_test(monitor coordinator/monitor_test.cpp
   LINK farsync_compression farsync_monitor PkgConfig::httplib)
+farsync_test(room coordinator/room_test.cpp LINK farsync_coordinator)
 farsync_test(wan wan/strangers_test.cpp wan/tls_test.cpp wan/wan_test.cpp LINK farsync_wan)
 farsync_test(transfer region_agent/transfer_test.cpp LINK farsync_region_agent)
 farsync_test(region_agent region_agent/agent_test.cpp region_agent/algorithm_test.cpp
