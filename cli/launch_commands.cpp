@@ -134,9 +134,10 @@ void remove(Console& console, const LaunchedArguments& arguments) {
   open_cluster(launch, notes_to(console))->remove(arguments.disks);
   if (arguments.disks) erase_record(launch);
   console.result({{"dir", arguments.directory}, {"disks_kept", !arguments.disks}},
-                 arguments.disks ? "The run is erased.\n"
-                                 : "What the run stored is kept, for `export` or another `launch`. "
-                                   "--disks erases it.\n");
+                 arguments.disks
+                     ? "The run is removed, with the storage that `launch` made for it.\n"
+                     : "What the run stored is kept, for `export` or another `launch`. "
+                       "--disks erases it.\n");
 }
 
 }  // namespace farsync::cli

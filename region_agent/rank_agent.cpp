@@ -4,6 +4,7 @@
 
 #include "core/random.h"
 #include "core/utf8.h"
+#include "proto/limits.h"
 #include "region_agent/collectives/nccl.h"
 #include "region_agent/homogeneity.h"
 
@@ -11,7 +12,6 @@ namespace farsync {
 namespace {
 
 constexpr std::int64_t kMaxSamplesPerStep = std::int64_t{1} << 40;
-constexpr std::size_t kMaxMetricNameBytes = 256;
 
 }  // namespace
 
