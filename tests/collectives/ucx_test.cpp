@@ -11,6 +11,12 @@
 #include "region_agent/collectives/wire.h"
 #include "tests/collectives/region.h"
 
+// A child that is forked from several threads lacks their stacks, so all they held would seem lost.
+static bool forked_from_threads = false;
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer's name.
+extern "C" int __lsan_is_turned_off() { return forked_from_threads; }
+
 namespace farsync::test {
 namespace {
 
@@ -93,6 +99,7 @@ TEST_CASE("a forked child can neither use nor disturb its parent's collectives")
     if (member.rank == 0) {
       const pid_t child = fork();
       if (child == 0) {
+        forked_from_threads = true;
         const std::string error = error_of([&] { count_ranks(member); });
         CHECK_CONTAINS(error, "a forked child cannot use");
         const auto nobody = [](const std::string&) { return std::vector<std::string>(); };

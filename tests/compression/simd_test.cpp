@@ -145,7 +145,7 @@ Outputs play(const Kernels& kernels, const Round& round) {
 
     // Weights start afresh, or the NaNs of one adoption would hide the faults of the next.
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      std::memcpy(weights[i].data, round.pieces[i].second.data(), weights[i].bytes());
+      std::ranges::copy(round.pieces[i].second, static_cast<std::byte*>(weights[i].data));
     }
   }
   return outputs;

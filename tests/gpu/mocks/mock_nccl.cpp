@@ -52,7 +52,8 @@ struct Communicator {
   std::vector<int> sockets = std::vector<int>(ranks, -1);
   std::atomic<Result> state = Result::success;
   std::atomic<bool> aborted = false, finalized = false;
-  std::atomic<int> busy = 0;  // Threads and kernels.
+  std::atomic<int> busy = 0;        // Threads and kernels.
+  Communicator* earlier = nullptr;  // All stay in a list, or LeakSanitizer would report them.
 
   void await_abort() const {
     while (!aborted) usleep(500);
@@ -201,6 +202,8 @@ Result ncclGetUniqueId(UniqueId* id) {
 Result ncclCommInitRankConfig(Comm* comm, int ranks, UniqueId id, int rank, Config* config) {
   if (config->blocking != 0) return misuse("a blocking communicator has no deadline");
   auto* made = new Communicator{rank, ranks};
+  static std::atomic<Communicator*> newest;
+  made->earlier = newest.exchange(made);
   *comm = made;
   return made->in_background([=] { made->connect_all(id); });
 }

@@ -11,6 +11,17 @@
 
 namespace farsync::test {
 
+// As a GPU adds.
+template <class T>
+T wrapping_sum(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    __builtin_add_overflow(a, b, &a);
+    return a;
+  } else {
+    return a + b;
+  }
+}
+
 inline std::size_t bytes_of(nccl::Type type) {
   constexpr std::size_t kBytes[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
   return kBytes[static_cast<int>(type)];
@@ -31,7 +42,7 @@ void mock_reduce_as(std::span<const std::byte> all, std::span<std::byte> out, nc
       const auto a = widen(result), b = widen(next);
       result = narrow(op == nccl::Op::min   ? std::min(a, b)
                       : op == nccl::Op::max ? std::max(a, b)
-                                            : a + b);
+                                            : wrapping_sum(a, b));
     }
     reinterpret_cast<T*>(out.data())[i] = result;
   }
