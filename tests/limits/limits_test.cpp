@@ -90,8 +90,8 @@ struct Growth {
   std::string with(std::size_t count) const {
     std::string bytes = of == Of::list ? repeat(sized(field, element), count)
                                        : sized(field, repeat(element, count));
-    for (auto outer = path.rbegin(); outer != path.rend(); ++outer) {
-      bytes = sized(outer->first, outer->second + bytes);
+    for (std::size_t depth = path.size(); depth-- > 0;) {
+      bytes = sized(path[depth].first, bytes.insert(0, path[depth].second));
     }
     return bytes;
   }
@@ -348,8 +348,8 @@ void check_run_files(Capped& capped) {
   refuses(repeat(level, 19'000), "depth of 256");
   refuses("a = " + repeat("[", 19'000), "depth of 256");
 
-  std::vector<std::string> overrides;
-  for (int i = 0; i < 30; ++i) overrides.push_back(fmt::format("region.env.V{}={:60000}", i, 1));
+  std::vector<std::string> overrides(30);
+  for (int i = 0; i < 30; ++i) overrides[i] = fmt::format("region.env.V{}={:60000}", i, 1);
   capped.refuses([&] { parse_run_file(repeat(regions, kMaxRegions), "f", overrides); },
                  "limit of 1 MiB");
 }
