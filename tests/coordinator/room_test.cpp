@@ -39,6 +39,7 @@ TEST_CASE("a model that the coordinator has no memory for is refused, and the ru
                  "the model's anchor and layout take 4.4 TB, and the coordinator has");
   CHECK(answer_to(coordinator.endpoint(), 1000) == "send the anchor");
   coordinator.quit("the test is over");
+  status.wait();
 }
 
 }  // namespace
