@@ -1,6 +1,7 @@
 farsync_library(wan
   certificate.cpp
   checksums.cpp
+  cipher.cpp
   client.cpp
   connection.cpp
   credentials.cpp

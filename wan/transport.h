@@ -6,16 +6,16 @@
 #include <optional>
 #include <string>
 
+#include "wan/cipher.h"
 #include "wan/socket.h"
-#include "wan/tls.h"
 
 namespace farsync {
 
 class Transport {
  public:
   // `tls` may be null.
-  Transport(Socket socket, Side side, std::shared_ptr<const Tls> tls);
-  ~Transport();
+  Transport(Socket socket, Side side, std::shared_ptr<const Tls> tls)
+      : socket_(std::move(socket)), side_(side), tls_(std::move(tls)) {}
 
   Side side() const { return side_; }
 
@@ -28,13 +28,13 @@ class Transport {
   asio::awaitable<std::error_code> open();
 
   asio::awaitable<std::size_t> read_some(std::span<std::byte> bytes, std::error_code& error);
-  asio::awaitable<std::size_t> write(const std::array<asio::const_buffer, 2>& parts,
+  asio::awaitable<std::size_t> write(std::array<asio::const_buffer, 2> parts,
                                      std::error_code& error);
 
-  bool is_encrypted() const { return encrypted_ != nullptr; }
+  bool is_encrypted() const { return cipher_.has_value(); }
 
   // Only once it is open and encrypted.
-  std::optional<Identity> other_side() const;
+  std::optional<Identity> other_side() const { return cipher_->other_side(); }
 
   // If an error means that the two sides' credentials do not go together, why.
   std::optional<std::string> refusal(const std::error_code& error) const;
@@ -42,13 +42,13 @@ class Transport {
   static bool means_closed(const std::error_code& error);
 
  private:
-  struct Encrypted;
+  asio::awaitable<std::error_code> receive_records(std::size_t wanted);
+  asio::awaitable<std::error_code> send_records();
 
   Socket socket_;
   const Side side_;
   const std::shared_ptr<const Tls> tls_;
-  std::unique_ptr<Encrypted> encrypted_;
-  std::optional<std::string> objection_;
+  std::optional<Cipher> cipher_;
 };
 
 }  // namespace farsync
