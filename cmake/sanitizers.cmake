@@ -67,10 +67,9 @@ function(farsync_adjust_targets)
     foreach(decoder core compression proto store)
       target_compile_options(farsync_${decoder} PRIVATE -fsanitize=fuzzer-no-link)
     endforeach()
-    # toml++ is compiled in, so that the fuzzer sees its branches and the sanitizers its faults.
-    # It makes assumptions that wrong input breaks. Debian's library is built by GCC, without them.
+    # Under Clang, toml++ makes assumptions that wrong input breaks.
     set_source_files_properties(core/run_file/toml.cpp TARGET_DIRECTORY farsync_core
-      PROPERTIES COMPILE_OPTIONS "-UTOML_HEADER_ONLY;-UTOML_SHARED_LIB;-D__builtin_assume(x)=")
+      PROPERTIES COMPILE_OPTIONS "-D__builtin_assume(x)=")
   endif()
 endfunction()
 cmake_language(DEFER CALL farsync_adjust_targets)

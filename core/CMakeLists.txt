@@ -19,10 +19,8 @@ farsync_library(core
   whole_file.cpp
   words.cpp
   PUBLIC fmt::fmt
-  PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(farsync_core SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
 
-# Its CMake package links the compiled toml++, but leaves the headers to compile it all again.
-set_source_files_properties(run_file/toml.cpp PROPERTIES
-  COMPILE_DEFINITIONS "TOML_HEADER_ONLY=0;TOML_SHARED_LIB=1")
-set_source_files_properties(event_log.cpp trace.cpp PROPERTIES
-  COMPILE_OPTIONS -O1)  # JSON is slow to optimise.
+set_source_files_properties(event_log.cpp run_file/toml.cpp trace.cpp PROPERTIES
+  COMPILE_OPTIONS -O1)  # JSON and TOML are slow to optimise.

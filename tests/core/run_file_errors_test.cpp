@@ -37,6 +37,13 @@ std::string repeat(const std::string& pattern, int count) {
   return text;
 }
 
+TEST_CASE("a letter beyond ASCII is no space, wherever the parser asks") {
+  check_files("", {{R"(seed = 1"é")", "f:1: seed: ", ""},
+                   {"seed = [1='の']", "f:1: seed: ", ""},
+                   {R"(name = """\é""")", "f:1: name: ", "escape"}});
+  CHECK(parse_run_file(std::string("name = \"\"\"a\\\n  Ж\"\"\"\n") + kRegion, "f").name == "aЖ");
+}
+
 TEST_CASE("a wrong name is refused with the nearest right one") {
   check_files(
       kRegion,
