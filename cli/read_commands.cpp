@@ -42,7 +42,7 @@ void save_page(const std::filesystem::path& directory, const std::filesystem::pa
   }
   const bool real = holds_run(directory);
   write_whole_file(output, real ? saved_page(directory, fetch_status(directory),
-                                             read_run_file(directory / "resolved.toml"))
+                                             read_run_file(directory / kSettingsName))
                                 : saved_page(directory, std::nullopt, {}));
 }
 

@@ -14,7 +14,6 @@ namespace {
 
 constexpr char kLockName[] = "coordinator.lock";
 constexpr char kAddressName[] = "coordinator.address";
-constexpr char kSettingsName[] = "resolved.toml";
 
 // Unlike flock's, these locks can be tested without being taken.
 constexpr struct flock kWholeFile = {.l_type = F_WRLCK, .l_whence = SEEK_SET};

@@ -11,6 +11,8 @@
 
 namespace farsync {
 
+inline constexpr char kSettingsName[] = "resolved.toml";
+
 class RunDirectory {
  public:
   // Makes the directory if need be. Refuses one that another coordinator has.

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/event_log.h"
 #include "core/whole_file.h"
+#include "store/run_directory.h"
 
 namespace farsync::sweep {
 namespace {
@@ -114,7 +115,7 @@ void Directory::keep(const Cell& cell, const Outcome& outcome, bool everything) 
   if (everything) {
     rename(work_, of(cell));
   } else {
-    for (const char* name : {events::kFileName, kOutputName, "resolved.toml"}) {
+    for (const char* name : {events::kFileName, kOutputName, kSettingsName}) {
       if (exists(work_ / name)) rename(work_ / name, of(cell) / name);
     }
   }
